@@ -9,7 +9,7 @@ setup:
 	@$(PROVISION) product
 
 demo: setup
-	@exec $(BIN)/nodetide demo --scheduler $(SCHEDULER)
+	@exec $(BIN)/nodetide demo --scheduler $(SCHEDULER) $(if $(SLURM_FROM),--slurm-from $(SLURM_FROM))
 
 # The end-to-end tests mostly wait, so five files run side by side. The tests of one file share a stack.
 test:

@@ -59,7 +59,7 @@ def test_each_other_scheduler_has_its_flow(scratch, scheduler, words):
     assert_nothing_is_left(scratch)
 
 
-@pytest.mark.parametrize("moment", ["nodetide local up", "Slurm starts a job"])
+@pytest.mark.parametrize("moment", ["nodetide local up", "The nodes are idle"])
 def test_ctrl_c_leaves_no_process_behind(scratch, moment):
     demo = start_demo(scratch)
     assert any(moment in line for line in demo.stderr)

@@ -17,11 +17,13 @@ from nodetide.node.planning import Launch
 from tests.support import clusters
 
 LAUNCH = Launch("lab-cpu-1", "lab-cpu-1-0", "http://127.0.0.1:1", "token", "http://127.0.0.1:1")
-TOOLS = Tools.in_environment().cloud_init.root
+UNPACKED = Tools.in_environment().cloud_init
+TOOLS = UNPACKED.root
 CLOUD_INIT = [
     "env",
     f"PYTHONPATH={TOOLS}/usr/lib/python3/dist-packages",
-    "/usr/bin/python3",
+    f"LD_LIBRARY_PATH={UNPACKED.libraries}",
+    f"{TOOLS}/usr/bin/python3",
     f"{TOOLS}/usr/bin/cloud-init",
 ]
 ODD = "a: b # 'c' \"d\" $(e) \\ é 😀 \x85\u2028\x7f"

@@ -18,9 +18,7 @@ def amqp_peer(*queues, port=None):
     port = port or free_ports(1)[0]
     proton = Tools.in_environment().proton
     environment = proton.environment() | {"PYTHONPATH": str(proton.root / "usr/lib/python3/dist-packages")}
-    # Debian's own Python, which was unpacked too if the system lacks it.
-    python = next(path for path in (proton.root / "usr/bin/python3", Path("/usr/bin/python3")) if path.exists())
-    command = [python, Path(__file__).with_name("amqp_peer.py"), str(port), *queues]
+    command = [proton.root / "usr/bin/python3", Path(__file__).with_name("amqp_peer.py"), str(port), *queues]
     with subprocess.Popen(command, env=environment) as peer:
         try:
             eventually(lambda: is_listening(port) or peer.poll() is not None)

@@ -22,7 +22,7 @@ from nodetide.cli.output import (
     say,
 )
 from nodetide.head.client import Client
-from nodetide.head.home import head_folder
+from nodetide.head.home import head_folder, home
 from nodetide.model.cluster import ClusterSpec
 from nodetide.model.errors import NotFound, OperationFailed
 from nodetide.model.faults import Faulty
@@ -86,6 +86,7 @@ def apply(
     except Faulty as error:
         raise FaultyFile(read.locate(error.faults)) from None
     head_folder(applied.name)
+    has_local_slurm = _renew_local_slurm()
     if as_json:
         return print_json(applied)
     for change in applied.changes:
@@ -96,8 +97,20 @@ def apply(
         say(f"Outdated, and replaced a few at a time when idle: {fold(applied.outdated)}")
     if applied.surplus:
         say(f"No longer in the file, and deleted when their jobs end: {fold(applied.surplus)}")
-    if read.spec.head_decides and applied.changes:
+    if read.spec.head_decides and applied.changes and not has_local_slurm:
         note(f"Next, on the head node: `nodetide slurm conf {applied.name}`, or `head install` again.")
+
+
+def _renew_local_slurm() -> bool:
+    """Returns whether there has been a `local up --slurm` in this home."""
+    # Looked at first, since a head's package has no local stack, and importing it takes a while.
+    if not (home() / "local/slurm").is_dir():
+        return False
+    from nodetide.local.stack import Stack
+
+    for remark in Stack().renew_slurm():
+        note(remark)
+    return True
 
 
 def _titled(cluster: ClusterSummary) -> str:
@@ -177,6 +190,7 @@ def delete(
         confirm(question)
     client.delete(name, force)
     _wait_until_gone(client, name)
+    _renew_local_slurm()
     print_json({"name": name, "deleted": True}) if as_json else say(f"Cluster {name} is deleted.")
 
 

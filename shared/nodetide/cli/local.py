@@ -2,6 +2,7 @@
 
 from enum import StrEnum
 from pathlib import Path
+from shlex import quote
 from typing import Annotated
 
 import typer
@@ -19,6 +20,10 @@ commands = typer.Typer(help="Run the whole product on this machine.", no_args_is
 commands.add_typer(faults.commands, name="fault")
 commands.command()(simulate)
 
+SlurmFrom = Annotated[
+    str | None, typer.Option(metavar="SUITE", help="Use the Slurm of this Debian release, such as trixie or forky.")
+]
+
 
 class Boot(StrEnum):
     PROCESS = "process"
@@ -33,13 +38,19 @@ def up(
     ] = None,
     settings: Annotated[Path | None, typer.Option(help="Take ports and secrets from a local.settings.json.")] = None,
     runner: Annotated[bool, typer.Option(help="With --no-runner, start the Functions host yourself.")] = True,
+    slurm: Annotated[bool, typer.Option("--slurm", help="From now on, run a real Slurm for Slurm clusters.")] = False,
+    slurm_from: SlurmFrom = None,
     as_json: AsJson = False,
 ) -> None:
     """Start the stack in the background, and return when it is ready."""
     stack = Stack()
-    stack.up(boot.value if boot else None, AppSettings.read(settings) if settings else None, runner)
+    stack.up(boot.value if boot else None, AppSettings.read(settings) if settings else None, runner, slurm, slurm_from)
+    for remark in stack.renew_slurm():
+        note(remark)
     environment = stack.environment()
     note(f"The local stack is up at {environment['api_url']}. Its data and logs are in {stack.folder}.")
+    if environment["slurm"]:
+        note('For its Slurm\'s commands: eval "$(nodetide local env --shell)"')
     if as_json:
         print_json(environment)
 
@@ -52,9 +63,19 @@ def down(as_json: AsJson = False) -> None:
 
 
 @commands.command()
-def env(as_json: AsJson = False) -> None:
+def env(
+    shell: Annotated[bool, typer.Option("--shell", help="Print export lines instead, for eval.")] = False,
+    as_json: AsJson = False,
+) -> None:
     """Print the stack's addresses, as JSON."""
-    print_json(Stack().environment())
+    found = Stack().environment()
+    if not shell:
+        return print_json(found)
+    for key, value in found.items():
+        if isinstance(value, str):
+            print(f"export NODETIDE_{key.upper()}={quote(value)}")
+    if slurm := found["slurm"]:
+        print(f'export SLURM_CONF={quote(slurm["conf"])}\nexport PATH={quote(slurm["bin"])}:"$PATH"')
 
 
 @commands.command()
@@ -97,6 +118,9 @@ class Scheduler(StrEnum):
 def demo(
     scheduler: Annotated[Scheduler, typer.Option(help="gridengine needs root.")] = Scheduler.SLURM,
     slurm: Annotated[bool, typer.Option(help="With --no-slurm, use `up` and `down` instead.")] = True,
+    slurm_from: SlurmFrom = None,
 ) -> None:
     """Run a scheduler's jobs on the local stack, from no VM to no VM."""
-    run_demo(scheduler.value, slurm)
+    if slurm_from is not None and not (slurm and scheduler is Scheduler.SLURM):
+        raise BadInput("--slurm-from is for the demo with Slurm.")
+    run_demo(scheduler.value, slurm, slurm_from)

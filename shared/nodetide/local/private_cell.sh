@@ -14,7 +14,7 @@ ln -s "$PWD/hosts" etc/hosts
 ln -s "$1/usr" packages
 mount -t overlay -o lowerdir=etc:/etc overlay /etc
 mount -t overlay -o lowerdir=packages:/usr overlay /usr
-PATH=/usr/lib/gridengine:$PATH:/usr/sbin:/sbin:$1/bin:$1/sbin
+PATH=/usr/lib/gridengine:$PATH:/usr/sbin:/sbin
 defaults=/usr/share/gridengine
 ln -s $defaults/util util
 

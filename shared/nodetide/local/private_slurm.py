@@ -3,38 +3,44 @@
 import getpass
 import os
 import re
+import shutil
 import subprocess
+import tempfile
 import time
 from collections.abc import Callable
 from pathlib import Path
-from shlex import join, quote
+from shlex import join
 
-from nodetide.local.ports import free_ports
+from pydantic import BaseModel
+
+from nodetide.head.state_file import StateFile
+from nodetide.local.ports import free_ports, is_listening
 from nodetide.local.processes import Pid, start_detached, stop
 from nodetide.local.provision.tools import Tools
+from nodetide.local.slurm_programs import write_programs
 from nodetide.model.errors import OperationFailed
 
-_CLIENTS = ("sbatch", "scancel", "scontrol", "sinfo", "squeue", "srun")
 _START_SECONDS = 30
 
 _CONF = """\
 ClusterName=private
-SlurmctldHost=head(127.0.0.1)
+SlurmctldHost=head
 SlurmctldPort={controller_port}
 SlurmdPort={node_port}
 SlurmUser={user}
 SlurmdUser={user}
-PluginDir={folder}/plugins
-AuthInfo=socket={folder}/munge.socket
+PluginDir={run}/plugins
+AuthInfo=socket={run}/munge.socket
 CommunicationParameters=NoCtldInAddrAny,NoInAddrAny
-StateSaveLocation={folder}/state
-SlurmctldPidFile={folder}/slurmctld.pid
-SlurmdSpoolDir={folder}/spool/%n
-SlurmdPidFile={folder}/spool/%n.pid
+StateSaveLocation={run}/state
+SlurmctldPidFile={run}/slurmctld.pid
+SlurmdSpoolDir={run}/%n
+SlurmdPidFile={run}/%n.pid
 ProctrackType=proctrack/linuxproc
 TaskPlugin=task/none
 MpiDefault=none
 MailProg=/bin/true
+RebootProgram={run}/reboot
 SelectType=select/cons_tres
 SelectTypeParameters=CR_CPU
 # Each node claims the hardware of its VM size, which this machine may lack.
@@ -43,100 +49,125 @@ SchedulerParameters=sched_interval=1,batch_sched_delay=0
 """
 
 
-class PrivateSlurm:
-    """The folder's path must be short and without spaces: a socket and slurm.conf both name it."""
+class _Running(BaseModel):
+    # For the sockets, whose paths hold 107 bytes. Isolated VMs share the temporary folder.
+    run: Path | None = None
+    ports: list[int] = []
+    daemons: dict[str, Pid] = {}
 
-    def __init__(self, folder: Path) -> None:
-        self.folder = folder
-        self._tools = Tools.in_environment()
-        self._daemons: list[Pid] = []
-        for name in ("bin", "sbin", "state", "spool"):
-            (folder / name).mkdir(parents=True)
-        self._write_programs()
+
+def variables_for(folder: Path) -> dict[str, str]:
+    """With these, `sbatch` and the rest are those of the Slurm in that folder."""
+    path = os.pathsep.join([str(folder / "bin"), os.environ.get("PATH", os.defpath)])
+    return {"PATH": path, "SLURM_CONF": str(folder / "slurm.conf")}
+
+
+class PrivateSlurm:
+    """Any process can take it over from the one that started it. `suite` is a Debian release."""
+
+    def __init__(self, folder: Path, suite: str | None = None) -> None:
+        self.folder, self._unpacked = folder, Tools.in_environment().slurm(suite)
+        self._file = StateFile(folder / "running.json", _Running)
+        self._running = self._file.memory
 
     def environment(self) -> dict[str, str]:
-        """With these, `sbatch` and the rest are this cluster's."""
-        path = os.pathsep.join([str(self.folder / "bin"), os.environ.get("PATH", os.defpath)])
-        return {"PATH": path, "SLURM_CONF": str(self.folder / "slurm.conf")}
+        return variables_for(self.folder)
+
+    def prepare(self) -> None:
+        """Its commands then work, and find no controller yet. `stop` clears up after this too."""
+        if self._is_running("munged"):
+            return
+        self.stop()
+        (self.folder / "state").mkdir(parents=True, exist_ok=True)
+        run = self._running.run = Path(tempfile.mkdtemp(prefix="slurm-"))
+        self._running.ports = free_ports(2)
+        self._file.save()
+        plugins = next(self._unpacked.libraries.glob("slurm*/auth_munge.so")).parent
+        for name, target in {"plugins": plugins, "state": self.folder / "state"}.items():
+            (run / name).symlink_to(target)
+        write_programs(self.folder, run, self._unpacked, controller_port=self._running.ports[0])
+        self._write_conf("")
+        # The default, cgroup v2, needs root and systemd. Before 24.05 the nearest to none is v1, which stays unused.
+        can_be_disabled = self.run("sinfo", "--version").split()[-1] >= "24.05"
+        (self.folder / "cgroup.conf").write_text(f"CgroupPlugin={'disabled' if can_be_disabled else 'cgroup/v1'}\n")
+        (run / "munge.key").touch(mode=0o600)
+        (run / "munge.key").write_bytes(os.urandom(128))
+        files = {"key-file": "munge.key", "socket": "munge.socket", "pid-file": "munged.pid", "seed-file": "munge.seed"}
+        # --force: munged minds that others cannot reach its socket, which is what we want.
+        self._start(
+            "munged", "--foreground", "--force", *(f"--{option}={run / name}" for option, name in files.items())
+        )
+        self._await("munged", (run / "munge.socket").exists)
 
     def start(self, cluster_lines: str) -> None:
+        """A controller that runs with other lines is restarted, and keeps its jobs."""
+        self.prepare()
+        was_running = self._is_running("slurmctld")
+        if was_running and self._conf_with(cluster_lines) == (self.folder / "slurm.conf").read_text():
+            return
+        self.stop_controller()
         self._write_conf(cluster_lines)
-        key = self.folder / "munge.key"
-        key.touch(mode=0o600)
-        key.write_bytes(os.urandom(128))
-        files = {"key-file": key.name, "socket": "munge.socket", "pid-file": "munged.pid", "seed-file": "munge.seed"}
-        # --force: munged minds that others cannot reach its socket, which is what we want.
-        self._start("munged", "--foreground", "--force", *(f"--{n}={self.folder / p}" for n, p in files.items()))
-        self._await("munged", lambda: (self.folder / "munge.socket").exists())
         self._start("slurmctld", "-D", "-i")
+        # A command would go on trying for ten seconds after a controller has refused its lines.
+        self._await("slurmctld", lambda: is_listening(self._running.ports[0]))
         self._await("slurmctld", lambda: "is UP" in self.run("scontrol", "ping", check=False))
+        if was_running:
+            # So that the nodes read the file too.
+            self.run("scontrol", "reconfigure")
+
+    def stop_controller(self) -> None:
+        if controller := self._running.daemons.pop("slurmctld", None):
+            stop(controller, patience=3)
 
     def stop(self) -> None:
-        while self._daemons:
-            stop(self._daemons.pop(), patience=3)
+        self.stop_controller()
+        if munge := self._running.daemons.pop("munged", None):
+            stop(munge, patience=3)
+        if self._running.run:
+            shutil.rmtree(self._running.run, ignore_errors=True)
+            self._running.run = None
+            self._file.save()
+
+    def pids(self) -> dict[str, Pid]:
+        return {name: pid for name, pid in self._running.daemons.items() if pid.process()}
 
     def run(self, *command: str, check: bool = True) -> str:
         done = subprocess.run(
-            command, env=self._variables(), cwd=self.folder, capture_output=True, text=True, timeout=60
+            command, env=self.variables(), cwd=self.folder, capture_output=True, text=True, timeout=60
         )
         if check and done.returncode:
             raise OperationFailed(f"`{join(command)}` failed: {done.stderr.strip()}")
         return done.stdout
 
-    def _variables(self) -> dict[str, str]:
-        # A site's SBATCH_PARTITION and the like are for its own Slurm.
-        ours = {
-            name: value for name, value in os.environ.items() if not re.match("SLURM|SBATCH|SRUN|SINFO|SQUEUE", name)
-        }
-        return ours | self.environment()
+    def variables(self) -> dict[str, str]:
+        """All of a command's. A site's SBATCH_PARTITION and the like are for its own Slurm."""
+        theirs = re.compile("SLURM|SALLOC|SBATCH|SCANCEL|SCONTROL|SRUN|SINFO|SQUEUE")
+        return {name: value for name, value in os.environ.items() if not theirs.match(name)} | self.environment()
+
+    def _is_running(self, name: str) -> bool:
+        return name in self.pids()
 
     def _start(self, name: str, *arguments: str) -> None:
         command = [str(self.folder / "bin" / name), *arguments]
-        self._daemons.append(start_detached(command, self._variables(), self.folder / f"{name}.log"))
+        self._running.daemons[name] = start_detached(command, self.variables(), self.folder / f"{name}.log")
+        self._file.save()
 
     def _await(self, name: str, is_up: Callable[[], bool]) -> None:
         give_up_at = time.monotonic() + _START_SECONDS
         while not is_up():
-            if not self._daemons[-1].process() or time.monotonic() > give_up_at:
+            if not self._is_running(name) or time.monotonic() > give_up_at:
                 tail = (self.folder / f"{name}.log").read_text(errors="replace").splitlines()[-5:]
                 raise OperationFailed("\n".join([f"{name} did not start:", *tail]))
-            time.sleep(0.1)
+            time.sleep(0.05)
 
     def _write_conf(self, cluster_lines: str) -> None:
-        controller_port, node_port = free_ports(2)
+        (self.folder / "slurm.conf").write_text(self._conf_with(cluster_lines))
+
+    def _conf_with(self, cluster_lines: str) -> str:
+        controller_port, node_port = self._running.ports
         site = _CONF.format(
-            folder=self.folder, user=getpass.getuser(), controller_port=controller_port, node_port=node_port
+            run=self._running.run, user=getpass.getuser(), controller_port=controller_port, node_port=node_port
         )
         # Slurm otherwise looks for nodes to resume only every ten seconds.
         eager = "SlurmctldParameters=power_save_interval=1,power_save_min_interval=1,"
-        (self.folder / "slurm.conf").write_text(site + cluster_lines.replace("SlurmctldParameters=", eager))
-        (self.folder / "plugins").unlink(missing_ok=True)
-        (self.folder / "plugins").symlink_to(next(self._tools.slurm.libraries.glob("slurm*/auth_munge.so")).parent)
-        # The default, cgroup v2, needs root and systemd. Before 24.05 the nearest to none is v1, which stays unused.
-        can_be_disabled = self.run("sinfo", "--version").split()[-1] >= "24.05"
-        (self.folder / "cgroup.conf").write_text(f"CgroupPlugin={'disabled' if can_be_disabled else 'cgroup/v1'}\n")
-
-    def _daemon(self, name: str) -> Path:
-        # Debian ships `slurmd-wlm`, and leaves the name that a daemon knows itself by to an install script.
-        link = self.folder / "sbin" / name
-        link.symlink_to(next(self._tools.slurm.root.glob(f"usr/sbin/{name}*")))
-        return link
-
-    def _write_programs(self) -> None:
-        """Wrappers that point the unpacked programs at their libraries."""
-        tools, hosts = self._tools, self.folder / "hosts"
-        hosts.write_text("127.0.0.1 head\n")
-        # Slurm looks up the names of nodes that are off. With no attempts, no name server is asked.
-        common = {"LD_LIBRARY_PATH": tools.slurm.environment()["LD_LIBRARY_PATH"], "RES_OPTIONS": "attempts:0"}
-        # Slurm listens on the address of the host's name. This keeps that on loopback, whatever the name is.
-        on_head = {"LD_PRELOAD": "libnss_wrapper.so", "NSS_WRAPPER_HOSTNAME": "head", "NSS_WRAPPER_HOSTS": str(hosts)}
-        programs = {name: ([tools.slurm.root / "usr/bin" / name], on_head) for name in _CLIENTS}
-        programs["slurmctld"] = [self._daemon("slurmctld")], on_head
-        programs["munged"] = [self._daemon("munged")], {}
-        # slurmd has the installed path of slurmstepd built in, unless it is told another.
-        programs["slurmd"] = [self._daemon("slurmd"), Path("-d"), self._daemon("slurmstepd")], {}
-        for name, (command, variables) in programs.items():
-            exports = "".join(f"export {key}={quote(value)}\n" for key, value in (common | variables).items())
-            script = self.folder / "bin" / name
-            script.write_text(f'#!/bin/sh\n{exports}exec {join(map(str, command))} "$@"\n')
-            script.chmod(0o755)
+        return site + cluster_lines.replace("SlurmctldParameters=", eager)

@@ -20,6 +20,7 @@ from nodetide.head.home import Lock, home, private_folder, write_atomically
 from nodetide.head.profile import profile_path, read_profile
 from nodetide.local.app_settings import ACCOUNT, PORT_NAMES, SITE_SETTINGS, SITES_ACCOUNT, AppSettings
 from nodetide.local.issuer import ADMIN, LocalIssuer
+from nodetide.local.local_slurm import LocalSlurm
 from nodetide.local.ports import free_ports, is_free, is_listening
 from nodetide.local.processes import Pid, start_detached, stop
 from nodetide.local.provision.on_demand import need_azurite, need_packages
@@ -28,7 +29,7 @@ from nodetide.local.provision.tools import Tools
 from nodetide.local.stand_in.box import why_impossible
 from nodetide.local.stand_in.faults import Fault
 from nodetide.local.stand_in.files import CloudFiles
-from nodetide.local.stand_in.guests import Boot
+from nodetide.local.stand_in.guests import SLURM_FOLDER, Boot
 from nodetide.model.errors import BadInput, OperationFailed
 
 # In the order in which they stop: the runner first, so that it can finish what it is doing.
@@ -60,6 +61,10 @@ class Stack:
         self.settings_path = self.folder / "local.settings.json"
         self._running_path = self.folder / "running.json"
 
+    @property
+    def slurm(self) -> LocalSlurm:
+        return LocalSlurm(self.folder / SLURM_FOLDER)
+
     def settings(self) -> AppSettings:
         if not self.settings_path.exists():
             raise OperationFailed(f"There is no local stack in {home()}. Run `nodetide local up`.")
@@ -68,14 +73,17 @@ class Stack:
     def living(self) -> dict[str, Pid]:
         return {name: pid for name, pid in self._running().parts.items() if pid.process()}
 
-    def environment(self) -> dict[str, object]:
-        values = self.settings().values
+    def environment(self) -> dict[str, Any]:
+        values, slurm = self.settings().values, self.slurm
         return {
             "api_url": values["NODETIDE_API_URL"],
             "storage_connection_string": values[STORAGE_CONNECTION],
             "compute_url": values["NODETIDE_COMPUTE_URL"],
             "settings_file": str(self.settings_path),
-            "pids": {name: pid.number for name, pid in self.living().items()},
+            "pids": {name: pid.number for name, pid in (self.living() | slurm.pids()).items()},
+            "slurm": {"bin": str(slurm.folder / "bin"), "conf": str(slurm.folder / "slurm.conf")}
+            if slurm.is_on
+            else None,
         }
 
     def cloud(self) -> CloudFiles:
@@ -94,7 +102,14 @@ class Stack:
     def leftovers(self) -> object:
         return self._ask_stand_in("GET", "leftovers")
 
-    def up(self, boot: Boot | None = None, given: AppSettings | None = None, runner: bool = True) -> None:
+    def up(
+        self,
+        boot: Boot | None = None,
+        given: AppSettings | None = None,
+        runner: bool = True,
+        slurm: bool = False,
+        slurm_from: str | None = None,
+    ) -> None:
         """Starts whichever parts are not running, and returns when all answer."""
         if profile_path().exists() and not is_loopback(read_profile().api_url):
             raise OperationFailed(f"{profile_path()} is for a real deployment. Set NODETIDE_HOME to another folder.")
@@ -108,6 +123,8 @@ class Stack:
             running = _Running(boot=boot or before.boot, parts=self.living())
             if running.parts and (running.boot != before.boot or given not in (None, self.settings())):
                 raise OperationFailed("The stack is running with other settings. Run `nodetide local down` first.")
+            if slurm or slurm_from is not None:
+                self.slurm.turn_on(slurm_from)
             wanted = [name for name in _PORTS_OF if name not in running.parts and (runner or name != "runner")]
             settings = self._settle_ports(given, wanted, may_move=not running.parts and given is None)
             self._write(settings)
@@ -117,8 +134,15 @@ class Stack:
                 self._stop(wanted)
                 raise
 
+    def renew_slurm(self) -> list[str]:
+        """After clusters have changed. Returns what the admin should know."""
+        if not (self.slurm.is_on and "runner" in self.living()):
+            return []
+        with self._alone():
+            return list(self.slurm.follow_clusters())
+
     def down(self) -> None:
-        if self._running_path.exists():
+        if self.folder.exists():
             with self._alone():
                 self._stop(list(_PORTS_OF))
 
@@ -178,6 +202,8 @@ class Stack:
         inherited = {
             name: value for name, value in os.environ.items() if not name.upper().startswith(_SETTINGS_OF_OTHERS)
         }
+        if self.slurm.is_on:
+            self.slurm.start()
         for name in parts:
             command, variables = self._recipe(name, running.boot, settings)
             running.parts[name] = start_detached(command, inherited | variables, self._log(name))
@@ -213,6 +239,8 @@ class Stack:
 
     def _stop(self, parts: list[str]) -> None:
         living = self.living()
+        if self.slurm.is_on and living.keys() <= set(parts):
+            self.slurm.stop()
         for name in parts:
             if name in living:
                 stop(living[name])

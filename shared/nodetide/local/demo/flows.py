@@ -1,11 +1,10 @@
 """The main job: with Slurm, or by hand where Slurm cannot be had."""
 
-import os
 from shlex import join
 
-from nodetide.local.demo.stage import CLUSTER, NODETIDE, Stage
+from nodetide.local.demo.stage import CLUSTER, Stage
 from nodetide.local.private_slurm import PrivateSlurm
-from nodetide.local.processes import start_detached
+from nodetide.local.stack import Stack
 from nodetide.model.errors import OperationFailed
 
 _NODES = 3
@@ -14,15 +13,10 @@ _GREETING = "Hello from"
 _JOBS = {"pair": 2, "single": 1}
 
 
-def with_slurm(stage: Stage) -> None:
-    slurm = PrivateSlurm(stage.folder / "slurm")
-    os.environ.update(slurm.environment())
-    stage.start_cluster("slurm")
-    stage.done("Start the local stack and apply the cluster file")
-
-    slurm.start(stage.nodetide("slurm", "conf", CLUSTER, "--default-pool", "cpu"))
-    stage.say(f"$ nodetide head run {CLUSTER} &", "bold")
-    start_detached([*NODETIDE, "head", "run", CLUSTER], os.environ, stage.folder / "head.log")
+def with_slurm(stage: Stage, suite: str | None) -> None:
+    stage.start_cluster("slurm", *(["--slurm-from", suite] if suite else ["--slurm"]))
+    slurm = Stack().slurm.controller
+    stage.say(f"This is {slurm.run('sinfo', '--version').strip()}.", "dim")
     jobs: dict[str, str] = {}
 
     def watch_slurm() -> None:
@@ -32,7 +26,7 @@ def with_slurm(stage: Stage) -> None:
         stage.show_changes("job", dict(jobs))
 
     stage.watchers.append(watch_slurm)
-    stage.until("Start Slurm, with no node running", lambda: not stage.vms_left())
+    stage.until("Start the local stack and Slurm, and apply the cluster file", lambda: not stage.vms_left())
 
     for name, count in _JOBS.items():
         script = f"srun sh -c 'echo {_GREETING} $SLURMD_NODENAME; sleep 2'"
@@ -50,7 +44,6 @@ def with_slurm(stage: Stage) -> None:
     stage.until("sbatch, resume hook, queue, function, Compute calls", lambda: stage.calls("PUT") >= _NODES)
     stage.until("The VMs boot, and their agents report", lambda: len(stage.ready_nodes()) == _NODES)
     nodes = stage.ready_nodes()
-    stage.say("Slurm starts a job on new nodes at its next check, which comes every 30 s.", "dim")
     stage.until("Slurm starts the jobs", lambda: not {"PENDING", "CONFIGURING"} & {*jobs.values()})
     stage.until("The jobs run", lambda: not {"RUNNING", "COMPLETING"} & {*jobs.values()})
     _show_output(stage, slurm, jobs, nodes)

@@ -50,12 +50,12 @@ class Stage:
             raise OperationFailed(done.stderr.strip())
         return done.stdout
 
-    def start_cluster(self, scheduler: str) -> None:
+    def start_cluster(self, scheduler: str, *stack_options: str) -> None:
         """A scheduler that needs other keys has a file of its own."""
         own = Path(__file__).with_name(f"{scheduler}.yaml")
         text = (own if own.exists() else own.with_name("cluster.yaml")).read_text()
         (self.folder / "lab.yaml").write_text(text.replace("scheduler: slurm", f"scheduler: {scheduler}"))
-        self.nodetide("local", "up")
+        self.nodetide("local", "up", *stack_options)
         self.nodetide("cluster", "apply", "lab.yaml")
 
     def done(self, step: str) -> None:

@@ -3,16 +3,18 @@
 import os
 import sys
 from concurrent.futures import ThreadPoolExecutor
+from functools import partial
 from pathlib import Path
 
 from nodetide.local.provision import debian, python
 from nodetide.local.provision.programs import (
+    BICEP,
     GRIDENGINE_PACKAGES,
     IMAGE_PACKAGES,
-    SLURM_PACKAGES,
     install_azurite,
-    install_bicep,
+    install_from_conda_forge,
 )
+from nodetide.local.provision.slurm import NEWEST_SUITE, OLDEST_SUITE, USUAL_SUITE, install_slurm
 from nodetide.local.provision.steps import SetupError, say
 from nodetide.local.provision.tools import Tools
 
@@ -30,18 +32,19 @@ def provision(for_tests: bool) -> None:
         if for_tests:
             python.link_oldest(venv)
             python.install_worker(venv)
+            install_from_conda_forge(BICEP, tools.bicep, venv)
         others.result()
 
 
 def _fetch_programs(tools: Tools, for_tests: bool) -> None:
     install_azurite(tools)
-    optional = {"Slurm": (SLURM_PACKAGES, tools.slurm)}
+    optional = {"Slurm": partial(install_slurm, tools)}
     if os.geteuid() == 0:
-        optional["isolated VMs"] = IMAGE_PACKAGES, tools.image
-        optional["Grid Engine"] = GRIDENGINE_PACKAGES, tools.gridengine
-    for purpose, (packages, target) in optional.items():
+        optional["isolated VMs"] = partial(debian.unpack, IMAGE_PACKAGES, tools.image.root)
+        optional["Grid Engine"] = partial(debian.unpack, GRIDENGINE_PACKAGES, tools.gridengine.root)
+    for purpose, install in optional.items():
         try:
-            debian.unpack(packages, target.root)
+            install()
         except SetupError as error:
             if for_tests or os.environ.get("CI"):
                 raise
@@ -51,7 +54,8 @@ def _fetch_programs(tools: Tools, for_tests: bool) -> None:
         debian.unpack(["cloud-init"], tools.cloud_init.root)
         debian.unpack(["chromium", "fonts-dejavu-core"], tools.chromium.root)
         debian.unpack(["shellcheck"], tools.shellcheck.root)
-        install_bicep(tools)
+        for suite in (OLDEST_SUITE, USUAL_SUITE, NEWEST_SUITE):
+            install_slurm(tools, suite)
 
 
 if __name__ == "__main__":

@@ -1,5 +1,6 @@
 """An install from a wheel has had no `make setup`, so it fetches a program when that is first needed."""
 
+import re
 import shutil
 from collections.abc import Iterator
 from contextlib import contextmanager
@@ -7,9 +8,10 @@ from pathlib import Path
 
 from nodetide.local.provision import debian
 from nodetide.local.provision.programs import install_azurite
+from nodetide.local.provision.slurm import install_slurm
 from nodetide.local.provision.steps import SetupError
 from nodetide.local.provision.tools import Tools, Unpacked
-from nodetide.model.errors import OperationFailed
+from nodetide.model.errors import BadInput, OperationFailed
 
 
 def need_azurite() -> list[str | Path]:
@@ -21,6 +23,13 @@ def need_azurite() -> list[str | Path]:
         with _fetching("Azurite"):
             install_azurite(tools)
     return [node, tools.azurite_script]
+
+
+def need_slurm(suite: str | None) -> None:
+    if suite is not None and not re.fullmatch(r"[a-z]{3,20}", suite):
+        raise BadInput(f"{suite[:60]!r} is no Debian release. Give a name such as trixie or forky.")
+    with _fetching(f"The Slurm of {suite}" if suite else "Slurm"):
+        install_slurm(Tools.in_environment(), suite)
 
 
 def need_packages(purpose: str, packages: list[str], target: Unpacked) -> None:

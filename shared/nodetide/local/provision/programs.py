@@ -3,11 +3,9 @@
 import shutil
 from pathlib import Path
 
-from nodetide.local.provision.steps import SetupError, run, say, when_changed
+from nodetide.local.provision.steps import run, say, when_changed
 from nodetide.local.provision.tools import Tools
 
-# nss_wrapper gives each daemon a host name of its own, and with it a loopback address of its own.
-SLURM_PACKAGES = ["slurmctld", "slurmd", "slurm-client", "slurm-wlm-basic-plugins", "munge", "libnss-wrapper"]
 GRIDENGINE_PACKAGES = ["gridengine-master", "gridengine-exec", "gridengine-client", "iproute2"]
 IMAGE_PACKAGES = ["openssh-server", "openssh-client", "sudo", "fuse2fs", "cryptsetup-bin", "xfsprogs"]
 BICEP = "bicep=0.29.47"
@@ -26,14 +24,11 @@ def install_azurite(tools: Tools) -> None:
     when_changed(tools.azurite / "installed", manifests, install)
 
 
-def install_bicep(tools: Tools) -> None:
-    stamp = tools.bicep / BICEP
-    if stamp.exists():
-        return
-    conda = shutil.which("micromamba") or shutil.which("mamba") or shutil.which("conda")
-    if conda is None:
-        raise SetupError("The tests take Bicep from conda-forge. Put micromamba, mamba or conda on PATH.")
-    say(f"installing {BICEP} from conda-forge into {tools.bicep}")
-    shutil.rmtree(tools.bicep, ignore_errors=True)
-    run(conda, "create", "--yes", "--prefix", tools.bicep, "--override-channels", "--channel", "conda-forge", BICEP)
-    stamp.touch()
+def install_from_conda_forge(package: str, prefix: Path, venv: Path) -> None:
+    stamp = prefix / package
+    if not stamp.exists():
+        say(f"installing {package} from conda-forge into {prefix}")
+        shutil.rmtree(prefix, ignore_errors=True)
+        prefix.parent.mkdir(parents=True, exist_ok=True)
+        run(venv / "bin/python", "-m", "nodetide.local.provision.conda_forge", package, prefix)
+        stamp.touch()

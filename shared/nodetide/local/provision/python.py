@@ -8,7 +8,8 @@ import sys
 from pathlib import Path
 
 from nodetide.local.provision import debian
-from nodetide.local.provision.steps import SetupError, run, say, when_changed
+from nodetide.local.provision.programs import install_from_conda_forge
+from nodetide.local.provision.steps import run, say, when_changed
 from nodetide.local.provision.tools import Tools
 
 WORKER = "azure-functions-runtime==1.3.0"
@@ -63,15 +64,11 @@ def create(venv: Path) -> None:
 
 
 def find_python(version: str, venv: Path) -> Path:
-    downloads, program = Tools.in_environment(venv).root / "python", f"python{version}"
+    prefix, program = Tools.in_environment(venv).root / f"python-{version}", f"python{version}"
     pyenv = Path(os.environ.get("PYENV_ROOT", Path.home() / ".pyenv"))
     for candidate in (shutil.which(program), *pyenv.glob(f"versions/{version}.*/bin/{program}")):
         # A version manager's shim is on PATH even when it refuses to run.
         if candidate and subprocess.run([candidate, "--version"], capture_output=True).returncode == 0:
             return Path(candidate)
-    say(f"downloading Python {version} into {downloads}")
-    try:
-        run(venv / "bin/uv", "python", "install", "--no-bin", "--install-dir", downloads, version)
-    except SetupError as error:
-        raise SetupError(f"{error}\nThe tests need Python {version}. Put {program} on PATH.") from None
-    return next(downloads.glob(f"*/bin/{program}"))
+    install_from_conda_forge(f"python={version}", prefix, venv)
+    return prefix / "bin" / program

@@ -1,10 +1,16 @@
 """Where the fetched programs live."""
 
 import os
+import platform
 import sys
 import sysconfig
 from dataclasses import dataclass
 from pathlib import Path
+
+
+def other_than_own(suite: str | None) -> str | None:
+    """None for the release that this machine runs."""
+    return suite if suite and suite != platform.freedesktop_os_release().get("VERSION_CODENAME") else None
 
 
 @dataclass(frozen=True)
@@ -43,9 +49,12 @@ class Tools:
     def azurite_script(self) -> Path:
         return self.azurite / "node_modules/azurite/dist/src/azurite.js"
 
+    def slurm(self, suite: str | None = None) -> Unpacked:
+        return Unpacked(self.root / (f"slurm-{suite}" if other_than_own(suite) else "slurm"))
+
     @property
-    def slurm(self) -> Unpacked:
-        return Unpacked(self.root / "slurm")
+    def patchelf(self) -> Unpacked:
+        return Unpacked(self.root / "patchelf")
 
     @property
     def gridengine(self) -> Unpacked:

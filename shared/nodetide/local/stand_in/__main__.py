@@ -21,7 +21,7 @@ from nodetide.local.issuer import LocalIssuer
 from nodetide.local.stand_in import retail_prices
 from nodetide.local.stand_in.api import create_stand_in
 from nodetide.local.stand_in.files import CloudFiles
-from nodetide.local.stand_in.guests import Boot, Guests
+from nodetide.local.stand_in.guests import SLURM_FOLDER, Boot, Guests
 from nodetide.local.stand_in.hosts import OtherHosts
 from nodetide.local.stand_in.management import Management
 from nodetide.local.stand_in.own_network import bridge
@@ -35,7 +35,7 @@ _VMS_AT_FULL_PACE = 500
 
 
 def build(folder: Path, port: int, boot: Boot, token: str) -> FastAPI:
-    files, guests = CloudFiles(folder), Guests(boot)
+    files, guests = CloudFiles(folder), Guests(boot, folder.with_name(SLURM_FOLDER))
     # VMs listen on fixed ports, so each stack has addresses of its own.
     network = os.environ["GUEST_NETWORK"] if bridge() else f"127.{port >> 8 or 1}.{port & 255}.0"
     model = CloudModel(time.time, files.vms(), network=network)
@@ -57,6 +57,8 @@ def build(folder: Path, port: int, boot: Boot, token: str) -> FastAPI:
             # A tick looks at every VM, and must leave the cores to the product.
             await asyncio.sleep(_TICK_SECONDS * max(1, len(model.vms) / _VMS_AT_FULL_PACE))
             try:
+                for name in guests.rebooting():
+                    model.vms[name].redeploy_at = model.clock()
                 model.tick()
                 hosts.remove_deleted()
             except OSError:

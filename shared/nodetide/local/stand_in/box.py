@@ -82,6 +82,7 @@ def _enter(files: GuestFiles, facts: GuestFacts) -> None:
     shared.append(tempfile.gettempdir())
     # The copy-on-write layer covers one file system, and these may lie on another.
     needed = [sys.prefix, sys.base_prefix, str(Path(__file__).parents[2]), os.environ["GUEST_PYTHON"]]
+    needed += [os.path.dirname(conf)] if (conf := os.environ.get("SLURM_CONF")) else []
     for path in dict.fromkeys(shared):
         _bind(root, Path(path), path)
     for path in ["/proc/sys", "/sys/devices", *(path for path in needed if not (root / path[1:]).exists())]:

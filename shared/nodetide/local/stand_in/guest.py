@@ -1,10 +1,11 @@
 """`python -m nodetide.local.stand_in.guest FOLDER`: a VM. It holds all that it starts until its standard input closes.
 
-So a VM ends with the stand-in, however that ends.
+So a VM ends with the stand-in, however that ends. SIGHUP reboots it.
 """
 
 import os
 import shutil
+import signal
 import subprocess
 import sys
 import threading
@@ -14,7 +15,7 @@ from pathlib import Path
 
 from nodetide.local.processes import adopt_orphans, kill_descendants
 from nodetide.local.stand_in import box, own_network
-from nodetide.local.stand_in.guest_files import GuestFiles, write_files
+from nodetide.local.stand_in.guest_files import REBOOTING, GuestFiles, write_files
 
 _HOST_NAME = "/proc/sys/kernel/hostname"
 
@@ -50,7 +51,11 @@ if __name__ == "__main__":
     adopt_orphans()
     guest = GuestFiles(Path(sys.argv[1]))
     is_isolated = guest.facts().is_isolated
+    os.environ["GUEST_INIT"] = str(os.getpid())
+    signal.signal(signal.SIGHUP, lambda *_: sys.exit(REBOOTING))
     threading.Thread(target=run, args=[guest], daemon=True).start()
-    sys.stdin.read()
-    # The end of a box's first process ends all the others.
-    box.shut_down() if is_isolated else kill_descendants()
+    try:
+        sys.stdin.read()
+    finally:
+        # The end of a box's first process ends all the others.
+        box.shut_down() if is_isolated else kill_descendants()

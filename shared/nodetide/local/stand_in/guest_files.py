@@ -6,6 +6,9 @@ import json
 from pathlib import Path
 from typing import Any, NamedTuple
 
+# The exit code of a VM's process that asks to be started again.
+REBOOTING = 75
+
 
 class GuestFacts(NamedTuple):
     name: str

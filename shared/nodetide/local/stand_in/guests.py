@@ -10,9 +10,10 @@ from pathlib import Path
 from typing import Literal, NamedTuple
 
 from nodetide.adapters.endpoints import is_loopback
+from nodetide.local.private_slurm import variables_for
 from nodetide.local.provision.tools import Tools
 from nodetide.local.stand_in import box, own_network
-from nodetide.local.stand_in.guest_files import GuestFacts, GuestFiles
+from nodetide.local.stand_in.guest_files import REBOOTING, GuestFacts, GuestFiles
 from nodetide.model.names import AGENT_FOLDER
 from nodetide.node.agent.host import Host
 from nodetide.node.agent.link import Link, TurnedAway
@@ -26,6 +27,8 @@ log = logging.getLogger(__name__)
 
 Boot = Literal["process", "isolated", "instant"]
 
+# Beside the cloud's own folder, once there has been a `local up --slurm`.
+SLURM_FOLDER = "slurm"
 _IMAGE_PROGRAMS = Path(__file__).with_name("image")
 _INSTANT_BOOTS_AT_ONCE = 8
 # With any of these, the agent would change this machine or run the admin's code on it.
@@ -41,8 +44,8 @@ class _Booted(NamedTuple):
 
 
 class Guests:
-    def __init__(self, boot: Boot) -> None:
-        self._boot = boot
+    def __init__(self, boot: Boot, slurm: Path) -> None:
+        self._boot, self._slurm = boot, slurm
         self._without_process = ThreadPoolExecutor(_INSTANT_BOOTS_AT_ONCE)
         self._booted: dict[str, _Booted] = {}
         self._stopping: list[subprocess.Popen[bytes]] = []
@@ -56,6 +59,10 @@ class Guests:
             self._wait_for([self.power_off(vm.name)])
         if vm.name not in self._booted and vm.custom_data.startswith(HEADER):
             self._booted[vm.name] = _Booted(vm.reboots, self._power_on(vm, folder, plan_in(vm.custom_data)))
+
+    def rebooting(self) -> list[str]:
+        """The VMs that have shut themselves down to start again."""
+        return [name for name, (_, process) in self._booted.items() if process and process.poll() == REBOOTING]
 
     def power_off(self, name: str) -> subprocess.Popen[bytes] | None:
         self._stopping = [process for process in self._stopping if process.poll() is None]
@@ -85,7 +92,7 @@ class Guests:
         if self._boot == "instant" or refusal:
             self._without_process.submit(_report, vm, folder, plan, refusal)
             return None
-        return _start(vm, folder, is_isolated)
+        return _start(vm, folder, is_isolated, variables_for(self._slurm) if self._slurm.is_dir() else {})
 
     def _refusal(self, plan: Plan, is_isolated: bool) -> str | None:
         if (proxy := plan.get("proxy")) and not is_loopback(proxy["url"]):
@@ -117,7 +124,7 @@ def _report(vm: ModelVm, folder: Path, plan: Plan, refusal: str | None) -> None:
         log.info("The agent of %s gave up: %s", vm.name, cause)
 
 
-def _start(vm: ModelVm, folder: Path, is_isolated: bool) -> subprocess.Popen[bytes]:
+def _start(vm: ModelVm, folder: Path, is_isolated: bool, slurm: dict[str, str]) -> subprocess.Popen[bytes]:
     files, sku, profile = GuestFiles(folder), SKUS[vm.size.lower()], vm.request.properties.os_profile
     facts = GuestFacts(
         name=profile.computer_name,
@@ -130,15 +137,16 @@ def _start(vm: ModelVm, folder: Path, is_isolated: bool) -> subprocess.Popen[byt
     )
     # On Azure each VM reaches its own metadata at one address, so a set's instances can share the setting.
     files.write(facts, vm.custom_data.replace("/guests/{vm}", f"/guests/{vm.name}"))
-    search_path = os.environ.get("PATH", os.defpath)
-    environment = {name: value for name, value in os.environ.items() if not name.startswith("NODETIDE_")} | {
+    environment = {name: value for name, value in os.environ.items() if not name.startswith("NODETIDE_")} | slurm
+    search_path = environment.get("PATH", os.defpath)
+    environment |= {
         "PATH": search_path if is_isolated else os.pathsep.join([str(_IMAGE_PROGRAMS), search_path]),
         "GUEST_ADDRESS": facts.address,
         "GUEST_ROOT": "" if is_isolated else str(folder / "root"),
         "GUEST_GPUS": str(sku.gpus),
         "GUEST_STATE": str(folder),
         "GUEST_PYTHON": os.path.realpath(os.environ.get("GUEST_PYTHON", sys.executable)),
-        "GUEST_LIBRARIES": str(Tools.in_environment().slurm.libraries),
+        "GUEST_LIBRARIES": str(Tools.in_environment().slurm().libraries),
     }
     launcher = box.LAUNCHER if is_isolated else own_network.LAUNCHER if own_network.bridge() else []
     command = [*launcher, sys.executable, "-P", "-m", "nodetide.local.stand_in.guest"]
