@@ -28,6 +28,7 @@ bench:
 	$(BIN)/python benchmarks/hook_time.py
 	$(BIN)/python benchmarks/event_to_call.py
 	$(BIN)/python benchmarks/error_to_requeue.py
+	$(BIN)/python benchmarks/job_start.py
 	$(BIN)/python benchmarks/agent_cost.py
 	$(BIN)/python benchmarks/provider_time.py
 	$(BIN)/python benchmarks/packing_cost.py

@@ -16,6 +16,7 @@ import pytest
 
 from nodetide.doctor import on_head
 from nodetide.local.private_slurm import PrivateSlurm
+from nodetide.local.provision.slurm import USUAL_SUITE
 from tests.support.admin import Admin, Machine
 from tests.support.clusters import SUBSCRIPTION
 from tests.support.slurm_site import Site
@@ -34,7 +35,7 @@ def script(path, text):
 def site():
     with tempfile.TemporaryDirectory() as name:
         folder = Path(name)
-        slurm = PrivateSlurm(folder / "slurm")
+        slurm = PrivateSlurm(folder / "slurm", USUAL_SUITE)
         with RunningStack(folder, environment=slurm.environment()) as stack:
             try:
                 slurm.start(OWN_NODES)

@@ -118,14 +118,9 @@ def test_the_minimum_and_the_sites_own_nodes_are_never_suspended(site):
 
 
 def test_a_hook_whose_python_cannot_start_leaves_a_log_line_and_a_reason(site):
-    script = site.stack.home / "hooks/slurm-resume"
-    sound = script.read_text()
-    script.write_text(sound.replace("-m nodetide", "-m uninstalled"))
-    try:
+    with site.resume_hook_broken():
         job = site.submit("broken")
         eventually(lambda: "No module named uninstalled" in site.show("lab-broken-1", "Reason"))
-    finally:
-        script.write_text(sound)
     assert "resume failed: lab-broken-1" in (site.stack.home / "hooks.log").read_text()
     eventually(lambda: site.job(job) == "PENDING")
     site.slurm.run("scancel", job)

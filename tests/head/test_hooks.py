@@ -3,6 +3,7 @@ import os
 import signal
 import subprocess
 import sys
+from datetime import UTC, datetime
 
 import pytest
 
@@ -80,13 +81,18 @@ def test_a_bad_host_list_is_refused_and_logged(outbox, home, hostlist, cause):
     assert (cause in (home / "hooks.log").read_text(), outbox.waiting()) == (True, [])
 
 
-def test_a_hook_that_cannot_write_leaves_a_log_line_and_a_reason_in_slurm(outbox, home, scontrol):
+@pytest.mark.parametrize(("requeue_and_batch", "state"), [("11", "FORCE"), ("01", "ASAP"), ("10", "ASAP")])
+def test_a_hook_that_cannot_write_leaves_a_log_line_and_a_reason_and_ends_no_job(
+    outbox, home, scontrol, tmp_path, requeue_and_batch, state
+):
+    (tmp_path / "squeue").write_text(f"#!/bin/sh\necho {requeue_and_batch}\n")
+    (tmp_path / "squeue").chmod(0o755)
     (outbox.folder / "outbox").rmdir()
     (outbox.folder / "outbox").touch()
     assert run_hook("resume", "lab-cpu-1") == 1
     assert "resume failed: 'lab-cpu-1': FileExistsError" in (home / "hooks.log").read_text()
     *update, reason = scontrol()
-    assert update == ["update", "NodeName=lab-cpu-1", "State=POWER_DOWN_FORCE"]
+    assert update == ["update", "NodeName=lab-cpu-1", f"State=POWER_DOWN_{state}"]
     assert reason.startswith("Reason=nodetide: the resume hook failed: FileExistsError")
 
 
@@ -119,6 +125,16 @@ def test_an_event_too_large_for_a_message_is_split_without_loss(outbox):
     assert set().union(*(part.data.nodes for part in parts)) == event.data.nodes
 
 
+def test_a_large_snapshot_is_split_with_its_reasons_and_jobs():
+    nodes = {f"lab-cpu-{number}" for number in range(1, 20_000, 2)}
+    closed = [{"nodes": nodes, "state": "drain", "reason": "ticket 7"}]
+    data = {"snapshot": True, "off": nodes, "out_of_service": closed, "overdue_jobs": ["lab-cpu-[1,3]"]}
+    parts = parts_of(events.complete_event({"type": "nodetide.node-health", "data": data}, "lab", datetime.now(UTC)))
+    assert len(parts) > 1
+    assert all(part.data.out_of_service[0].nodes == part.data.off for part in parts)
+    assert [job for part in parts for job in part.data.overdue_jobs] == [{"lab-cpu-1", "lab-cpu-3"}]
+
+
 @pytest.mark.parametrize("key", ["nodes", "nodes_resume"])
 def test_each_multi_node_job_of_the_resume_file_gets_all_its_nodes_or_none(outbox, tmp_path, monkeypatch, key):
     lists = ["lab-cpu-[1-2]", "lab-cpu-3", "lab-cpu-[4-6],static-1", "lab-cpu-[6-7]"]
@@ -129,8 +145,8 @@ def test_each_multi_node_job_of_the_resume_file_gets_all_its_nodes_or_none(outbo
     monkeypatch.setattr(Link, "send", lambda _, event: sent.append(event))
     Link("lab").ship(outbox)
     asked = [(fold(event.data.nodes), event.data.all_or_nothing) for event in sent]
-    assert asked == [("lab-cpu-[1-2]", True), ("lab-cpu-[4-5]", True), ("lab-cpu-[3,6-7]", False)]
-    assert len({event.id for event in sent}) == 3
+    assert asked == [("lab-cpu-[1-2]", True), ("lab-cpu-[4-6]", True), ("lab-cpu-[6-7]", True), ("lab-cpu-3", False)]
+    assert len({event.id for event in sent}) == 4
 
 
 @pytest.mark.parametrize("content", [None, "", '{"jobs": [7]}'])

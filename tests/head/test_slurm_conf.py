@@ -1,13 +1,20 @@
+import json
 from pathlib import Path
 
 import pytest
 
-from nodetide.head.slurm.conf import gres_lines, slurm_conf
+from nodetide.head.home import private_folder
+from nodetide.head.slurm.commands import SlurmCommands
+from nodetide.head.slurm.conf import Site, gres_lines, slurm_conf
+from nodetide.head.slurm.setup import set_up
+from nodetide.head.slurm.site import read_site_conf
 from nodetide.head.unit import systemd_unit
+from nodetide.model.layout import Layout
 from nodetide.model.records import SizeFacts
 from tests.support.clusters import pool, spec
 
 HOOKS = {hook: Path(f"/opt/my hooks/{hook}") for hook in ("resume", "suspend", "resume-fail")}
+QUEUES = {"transport": "storage", "queues": {"connection_string": "unused"}}
 SIZES = {
     "Standard_F16s_v2": SizeFacts(name="Standard_F16s_v2", vcpus=16, threads_per_core=2, memory_gib=32),
     "Standard_D8s_v5": SizeFacts(name="Standard_D8s_v5", vcpus=8, threads_per_core=2, memory_gib=64),
@@ -19,7 +26,7 @@ def lines(**pools):
     return [line for line in text.splitlines() if line and not line.startswith("#")]
 
 
-def test_the_lines_are_complete_and_set_no_timeout_for_the_whole_site():
+def test_the_lines_are_complete_and_suspend_nothing_of_the_whole_site():
     assert lines(cpu=pool(sizes=list(SIZES), max=100, min=2), off=pool(sizes=list(SIZES), max=0)) == [
         'ResumeProgram="/opt/my hooks/resume"',
         'SuspendProgram="/opt/my hooks/suspend"',
@@ -27,6 +34,8 @@ def test_the_lines_are_complete_and_set_no_timeout_for_the_whole_site():
         "ResumeRate=0",
         "SuspendRate=0",
         "TreeWidth=65533",
+        "ResumeTimeout=660 # nodetide's default",
+        "RebootProgram=/sbin/reboot # nodetide's default",
         "PrivateData=cloud",
         "SlurmctldParameters=idle_on_node_suspend",
         "SuspendExcNodes=lab-cpu-[1-2]",
@@ -34,6 +43,57 @@ def test_the_lines_are_complete_and_set_no_timeout_for_the_whole_site():
         "PartitionName=cpu Nodes=lab-cpu-[1-100] State=UP SuspendTime=300 SuspendTimeout=20"
         " ResumeTimeout=660 Default=YES",
     ]
+
+
+@pytest.mark.parametrize(
+    ("release", "keys"),
+    [
+        ((22, 5), {"TreeWidth", "PrivateData"}),
+        ((23, 2), {"TreeWidth"}),
+        ((24, 11), set()),
+        ((25, 5), {"SchedulerParameters"}),
+    ],
+)
+def test_each_release_gets_only_the_lines_that_it_needs(release, keys):
+    text = slurm_conf(spec(scheduler="slurm", sizes=list(SIZES)), SIZES, HOOKS, site=Site(release))
+    assert {key for key in ("TreeWidth", "PrivateData", "SchedulerParameters") if f"\n{key}=" in text} == keys
+
+
+@pytest.fixture
+def renew(tmp_path, home, monkeypatch):
+    """Writes the lines beside a site's own, and returns how Slurm would read both."""
+
+    def write(own, prolog=None, api_url="https://app.example/api/v1"):
+        private_folder(home).joinpath("profile.json").write_text(json.dumps({"api_url": api_url} | QUEUES))
+        (tmp_path / "slurm.conf").write_bytes(f"{own}\r\nInclude nodetide.conf\r\n".encode())
+        layout = Layout(spec=spec(scheduler="slurm", sizes=list(SIZES)), sizes=SIZES, surplus=set())
+        (tmp_path / "nodetide.conf").write_text(set_up(layout, read_site_conf(), None, prolog).lines)
+        return read_site_conf().settings
+
+    monkeypatch.setenv("SLURM_CONF", str(tmp_path / "slurm.conf"))
+    monkeypatch.setattr(SlurmCommands, "release", lambda _: (26, 5))
+    return write
+
+
+def test_the_sites_own_settings_are_never_overridden_however_often_the_lines_are_renewed(renew):
+    for _ in range(2):
+        found = renew("rebootprogram = /opt/reboot  # ours\r\nSchedulerParameters=bf_continue")
+        assert [found[key] for key in ("rebootprogram", "schedulerparameters", "resumetimeout")] == [
+            "/opt/reboot",
+            "bf_continue",
+            "660",
+        ]
+    assert renew("")["rebootprogram"] == "/sbin/reboot"
+
+
+def test_a_vm_of_the_local_stack_cannot_reboot_this_machine(renew):
+    assert "rebootprogram" not in renew("", api_url="http://127.0.0.1:1/api/v1")
+
+
+def test_the_prolog_is_on_unless_there_is_a_backup_controller_and_a_choice_is_kept(renew):
+    backup = "SlurmctldHost=a\nSlurmctldHost=b"
+    steps = [("", None), (backup, None), (backup, True), (backup, None), ("", False), ("", None)]
+    assert ["prologslurmctld" in renew(*step) for step in steps] == [True, False, True, True, False, False]
 
 
 def test_names_and_timeouts_that_slurm_would_misread_are_adjusted():

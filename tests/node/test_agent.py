@@ -41,6 +41,27 @@ def test_a_daemon_that_starts_and_then_dies_is_reported_with_its_words(vm):
     assert (report["status"], report["step"], "no munge key" in report["detail"]) == ("failed", "slurmd", True)
 
 
+def test_a_daemon_that_dies_before_it_registers_is_reported_with_the_end_of_its_own_log(vm):
+    vm.answers["report"] = [(200, {"next": "proceed", "awaits_registration": True}), WAIT]
+    vm.program("systemctl", 'test "$1" != is-active || test ! -e dead')
+    vm.write("/var/log/slurm/slurmd.log", "fatal: can't stat gres.conf file /dev/nvidia0\n")
+    assert vm.create().boot()["has_daemon"]
+    eventually(lambda: "started" in vm.statuses())
+    vm.write("/dead", "")
+    report = eventually(lambda: [each for each in vm.sent("report") if each["status"] == "failed"])[0]
+    assert (report["step"], report["detail"].endswith("/dev/nvidia0")) == ("slurmd", True)
+
+
+def test_a_daemon_that_stops_because_the_machine_shuts_down_is_no_illness(vm):
+    vm.program("systemctl", 'echo "$1" >>asked; case $1 in is-active) test ! -e state ;; is-system*) cat state ;; esac')
+    vm.create(health={"interval": "1s"}).boot()
+    vm.write("/state", "stopping")
+    eventually(lambda: (vm.root / "asked").read_text().count("is-system-running") > 1)
+    assert vm.statuses() == ["ready"]
+    vm.write("/state", "running")
+    eventually(lambda: vm.statuses() == ["ready", "unhealthy"])
+
+
 def test_a_reboot_needs_no_token_and_repeats_no_script_and_a_restarted_agent_repeats_nothing(vm):
     vm.create(pre_install=script('printf "%s|" "$@" >>ran', args=["a b", "$(touch x)", "-n", ""])).boot()
     shutil.rmtree(vm.root / "run")

@@ -1,10 +1,14 @@
 """Real Slurm, with the lines of `slurm conf`, the hooks, the service and the local stack."""
 
+import os
+import shutil
+import subprocess
 import tempfile
 from contextlib import contextmanager
 from pathlib import Path
 
 from nodetide.local.private_slurm import PrivateSlurm
+from nodetide.local.provision.slurm import USUAL_SUITE
 from tests.support.stack import RunningStack, eventually, processes_of
 
 OFF = {"idle", "cloud", "powered_down"}
@@ -38,24 +42,63 @@ class Site:
     def vms(self, node):
         return [vm for vm in self.stack.vms("lab") if vm["tags"].get("nodetide-node") == node]
 
+    def log(self):
+        return (self.slurm.folder / "slurmctld.log").read_text()
+
+    def in_a_terminal(self, *command):
+        return subprocess.run(command, env=self.slurm.variables(), capture_output=True, text=True, timeout=90)
+
+    def reboot(self, node):
+        """Through Slurm. Returns once the node has run a job on the same VM."""
+        (before,) = (vm for vm in self.stack.cloud.vms() if vm.tags["nodetide-node"] == node)
+        self.slurm.run("scontrol", "reboot", "ASAP", node)
+        eventually(lambda: any(vm.name == before.name and vm.reboots > before.reboots for vm in self.stack.cloud.vms()))
+        job = self.submit(node.split("-")[1], "true", f"--nodelist={node}")
+        eventually(lambda: self.job(job) == "COMPLETED")
+        assert [vm["name"] for vm in self.vms(node)] == [before.name]
+
+    def start_service(self):
+        first_sign = self.stack.home / "heads/lab/prolog/longest"
+        first_sign.unlink(missing_ok=True)
+        self.service = self.stack.start_service("lab")
+        eventually(first_sign.exists)
+
+    def kill_service(self):
+        self.service.kill()
+        self.service.wait()
+
+    @contextmanager
+    def resume_hook_broken(self):
+        script = self.stack.home / "hooks/slurm-resume"
+        sound = script.read_text()
+        script.write_text(sound.replace("-m nodetide", "-m uninstalled"))
+        try:
+            yield
+        finally:
+            script.write_text(sound)
+
 
 @contextmanager
 def slurm_site(pools, adjust=str, boot="process", **general):
     """The cluster is `lab`. `adjust` may change the lines for slurm.conf."""
     with tempfile.TemporaryDirectory() as name:
         folder = Path(name)
-        slurm = PrivateSlurm(folder / "slurm")
+        slurm = PrivateSlurm(folder / "slurm", os.environ.get("TEST_SUITE", USUAL_SUITE))
         with RunningStack(folder, "--boot", boot, environment=slurm.environment()) as stack:
             stack.apply("lab", scheduler="slurm", pools=pools, general=general)
             site = Site(stack, slurm)
             try:
+                slurm.prepare()
                 slurm.start(adjust(stack.run("slurm", "conf", "lab").stdout))
-                site.service = stack.start_service("lab")
+                site.start_service()
                 yield site
             finally:
                 if site.service:
                     site.service.terminate()
                     exit_code = site.service.wait(60)
                 slurm.stop()
+                if logs := os.environ.get("TEST_LOGS"):
+                    for log in folder.rglob("*.log"):
+                        shutil.copy(log, Path(logs, "-".join(log.relative_to(folder.parent).parts)))
             assert exit_code == 0
         eventually(lambda: processes_of(folder) == [])

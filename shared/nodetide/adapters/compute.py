@@ -17,6 +17,7 @@ from nodetide.adapters.compute_answers import (
     read_error,
     read_failure,
     read_parts,
+    read_quotas,
     read_set,
     read_size,
     read_vm,
@@ -27,6 +28,7 @@ from nodetide.adapters.sessions import session_for
 from nodetide.adapters.vm_body import grouping_body, set_body, vm_body
 from nodetide.control.ports import PART_TYPES, CloudError, Group, Grouping, NewVm, Part, SetState, Vm
 from nodetide.core.azure_errors import azure_reason
+from nodetide.core.facts import QuotaUsage
 from nodetide.model.reasons import Reason
 from nodetide.model.records import SizeFacts
 
@@ -132,6 +134,10 @@ class ComputeCloud:
             skus = self._client(subscription).resource_skus.list(filter=f"location eq '{location}'")
             found = [read_size(sku) for sku in skus if sku["resourceType"] == "virtualMachines"]
         return [size for size in found if size]
+
+    def quotas(self, subscription: str, location: str) -> dict[str, QuotaUsage]:
+        path = f"/subscriptions/{subscription}/providers/Microsoft.Compute/locations/{location}/usages"
+        return read_quotas(self._listed(subscription, path, _VMS_QUERY))
 
     def _listed(self, subscription: str, path: str, query: dict[str, str]) -> Iterator[dict[str, Any]]:
         """As plain JSON. With thousands of VMs, building the SDK's models would take most of a pass's time."""

@@ -8,6 +8,7 @@ from typing import Any
 
 from nodetide.control.ports import PART_TYPES, CloudError, Group, Part, SetState, Vm
 from nodetide.core.azure_errors import azure_reason
+from nodetide.core.facts import QuotaUsage
 from nodetide.core.root_cause import root_cause
 from nodetide.model.reasons import Reason
 from nodetide.model.records import SizeFacts
@@ -93,11 +94,21 @@ def read_size(sku: Mapping[str, Any]) -> SizeFacts | None:
         threads_per_core=threads,
         memory_gib=able["MemoryGB"],
         family=sku.get("family") or "",
+        quota_vcpus=able.get("vCPUs") if able.get("vCPUs") != vcpus else None,
         # Some sizes have a fraction of one.
         gpus=ceil(float(able.get("GPUs", 0))),
         most_data_disks=able.get("MaxDataDiskCount"),
         lacks=lacks,
     )
+
+
+def read_quotas(usages: Iterable[Mapping[str, Any]]) -> dict[str, QuotaUsage]:
+    return {
+        each["name"]["value"].lower(): QuotaUsage(
+            each["name"].get("localizedValue") or "", each["limit"], each["currentValue"]
+        )
+        for each in usages
+    }
 
 
 def read_error(status: int, body: str, retry_after: str | None) -> CloudError:

@@ -10,7 +10,7 @@ import typer
 from pydantic import ValidationError
 
 from nodetide.cli.files import read_limited
-from nodetide.cli.installing import install
+from nodetide.cli.installing import WithProlog, install
 from nodetide.cli.output import AsJson, ClusterName, note, print_json, say
 from nodetide.core.reasons import unknown_pool
 from nodetide.head.api import Api, Unauthorised
@@ -18,9 +18,10 @@ from nodetide.head.head_api import keep_identity
 from nodetide.head.hosts import HOSTS_VARIABLE, KNOWN_HOSTS_VARIABLE, HostFiles
 from nodetide.head.link import Link, post_event
 from nodetide.head.service import Service
-from nodetide.head.slurm.conf import SHORTEST_SUSPEND_TIME, gres_lines, slurm_conf
+from nodetide.head.slurm.conf import SHORTEST_SUSPEND_TIME, gres_lines
 from nodetide.head.slurm.hooks import run_hook
-from nodetide.head.slurm.scripts import write_hook_scripts
+from nodetide.head.slurm.setup import set_up
+from nodetide.head.slurm.site import find_site_conf
 from nodetide.head.unit import systemd_unit
 from nodetide.model import events
 from nodetide.model.errors import BadInput
@@ -117,6 +118,7 @@ def conf(
     cluster: ClusterName,
     default_pool: Annotated[str | None, typer.Option(help="Make this pool the default partition.")] = None,
     gres: Annotated[bool, typer.Option("--gres", help="Print the lines for gres.conf instead.")] = False,
+    prolog: WithProlog = None,
     as_json: AsJson = False,
 ) -> None:
     """Print the lines for slurm.conf, and write the hook scripts that they name."""
@@ -132,10 +134,11 @@ def conf(
         return (
             print_json({"lines": gpu_lines}) if as_json else print(*(f"{line}\n" for line in gpu_lines), sep="", end="")
         )
-    hooks = write_hook_scripts()
-    lines = slurm_conf(spec, view.sizes, hooks, default_pool)
+    lines, scripts, notes = set_up(view, find_site_conf(), default_pool, prolog)
     print_json({"lines": lines.splitlines()}) if as_json else print(lines, end="")
-    note(f"Wrote the hook scripts to {hooks['resume'].parent}. Slurm must run them as this user.")
+    note(f"Wrote the hook scripts to {scripts[0].parent}. Slurm must run them as this user.")
+    for remark in notes:
+        note(remark)
     if surplus := fold(view.surplus):
         note(f"Wait with these lines until {surplus} have drained. Slurm ends the jobs of a node that it loses.")
     if gpu_lines:

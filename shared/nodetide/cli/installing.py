@@ -16,6 +16,11 @@ from nodetide.model.errors import BadInput
 from nodetide.model.names import checked_name
 from nodetide.model.signing import MAX_PAYLOAD_BYTES
 
+WithProlog = Annotated[
+    bool | None,
+    typer.Option(help="Start a Slurm job the moment its nodes are up. On by default, and the choice is kept."),
+]
+
 
 def install(
     cluster: ClusterName,
@@ -31,11 +36,12 @@ def install(
     start: Annotated[bool, typer.Option(help="With --no-start, systemctl is left to you.")] = True,
     activate: Annotated[bool, typer.Option("--activate", help="Add to slurm.conf, and restart slurmctld.")] = False,
     default_pool: Annotated[str | None, typer.Option(help="Make this pool Slurm's default partition.")] = None,
+    prolog: WithProlog = None,
     as_json: AsJson = False,
 ) -> None:
     """Set this head node up for a cluster: its key, outbox, hooks and service."""
     os.environ["NODETIDE_HOME"] = str(home)
-    options = installing.Options(user, units, system_files, start, activate, default_pool)
+    options = installing.Options(user, units, system_files, start, activate, default_pool, prolog)
     done = installing.install(checked_name(cluster), _read_grant(file, cluster) if file else None, options)
     if as_json:
         return print_json(done)

@@ -101,7 +101,7 @@ class AgentCall:
             self._worker.tell(AgentReported(nodes=[self._node], vm=self._vm, report=report))
         if self._worker.has_changed_rows:
             self._worker.finish(focused=report.status == "ready" and self._machine().state is MachineState.READY)
-        return verdict_on(self._machine())
+        return verdict_on(self._machine(), report)
 
     def _span(self, name: str, **more: str) -> AbstractContextManager[None]:
         """A request's trace ends when its machine has started."""

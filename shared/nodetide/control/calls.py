@@ -15,7 +15,7 @@ from nodetide.control.telemetry import note_refusal, span, traceparent
 from nodetide.control.vms import group_of, groupings_for, is_ours, listed_in, model_for, new_vm
 from nodetide.core.actions import Create, CreateSet
 from nodetide.core.buckets import CallKind
-from nodetide.core.facts import Answer, Sighting
+from nodetide.core.facts import Answer, QuotaUsage, Sighting
 from nodetide.core.set_facts import SetSighting
 from nodetide.model.reasons import Reason
 from nodetide.model.records import Cluster, Log, Machine
@@ -158,6 +158,9 @@ class Calls:
 
     def parts_in(self, group: Group) -> list[Part] | None:
         return self._list(group.subscription, f"the parts of {group.name}", lambda: self._plane.cloud.parts_in(group))
+
+    def quotas(self, subscription: str, location: str) -> dict[str, QuotaUsage] | None:
+        return self._list(subscription, "quotas", lambda: self._plane.cloud.quotas(subscription, location))
 
     def stopped_vms(self, subscription: str) -> set[str]:
         """The list covers the whole subscription, so its clusters share it. A point read confirms what it says."""

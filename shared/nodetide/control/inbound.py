@@ -8,6 +8,7 @@ from nodetide.control.plane import Plane
 from nodetide.control.telemetry import handling
 from nodetide.control.worker import Worker
 from nodetide.core import facts, reasons
+from nodetide.core.fit import fits_for
 from nodetide.core.health import not_spared
 from nodetide.core.minimum import top_ups
 from nodetide.core.pacing import SHORTEST_PAUSE
@@ -125,15 +126,20 @@ def _on_snapshot(worker: Worker, event: events.NodeHealthEvent) -> None:
     before = records.state().head
     if before and event.time < before.snapshot_time:
         return
+    if snapshot.needs or (snapshot.held and any(e.reason.kind == "quota" for e in records.state().ledger.set_aside)):
+        # Jobs wait, and an admin may have had a quota raised.
+        worker.read_quotas(records.cluster().spec.pools)
     records.apply(facts.HeadHeard(at=event.time, snapshot=snapshot))
     for fact in corrections(records.state(snapshot.named_nodes()), snapshot, event.id, event.time):
         if isinstance(fact, facts.Asked):
             worker.ask(fact)
         else:
             worker.tell_in_batches(fact)
-    state = records.state(snapshot.named_nodes())
-    orders, holds = list(orders_for(state, snapshot)), list(holds_for(state, worker.plane.runtime.now()))
-    if state.cluster.spec.head_decides and (orders or holds or snapshot.held):
-        worker.reply(Reply(orders=orders, holds=holds, basis=event.time))
-    is_news = worker.has_changed_rows or any(top_ups(state, worker.plane.runtime.now()))
+    state, now = records.state(snapshot.named_nodes()), worker.plane.runtime.now()
+    orders, holds = list(orders_for(state, snapshot)), list(holds_for(state, snapshot, now))
+    fits = list(fits_for(state, snapshot, now, held=[hold.pool for hold in holds if hold.pool]))
+    if state.cluster.spec.head_decides and (orders or holds or fits or snapshot.held):
+        worker.reply(Reply(orders=orders, holds=holds, fits=fits, basis=event.time))
+    is_news = worker.has_changed_rows or any(top_ups(state, now))
+    is_news |= before is not None and state.head is not None and before.out_of_service != state.head.out_of_service
     worker.finish(SHORTEST_PAUSE if is_news else None)

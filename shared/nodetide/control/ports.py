@@ -5,6 +5,7 @@ from dataclasses import dataclass, field
 from datetime import datetime
 from typing import Literal, Protocol, TypeVar
 
+from nodetide.core.facts import QuotaUsage
 from nodetide.model.callers import Caller
 from nodetide.model.cluster import Placement
 from nodetide.model.errors import OperationFailed
@@ -200,6 +201,9 @@ class Cloud(Protocol):
         """The end of what the VM wrote to its serial console."""
 
     def sizes(self, subscription: str, location: str) -> list[SizeFacts]: ...
+
+    def quotas(self, subscription: str, location: str) -> dict[str, QuotaUsage]:
+        """By their names in lower case."""
 
 
 class Issuer(Protocol):

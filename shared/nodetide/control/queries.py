@@ -4,10 +4,12 @@ from collections.abc import Iterable
 from datetime import datetime, timedelta
 
 from nodetide.control.records import ClusterRecords
+from nodetide.core import reasons
 from nodetide.core.audit import alarms
+from nodetide.core.census import out_of_service
 from nodetide.core.recipes import Recipes
 from nodetide.core.set_aside import is_breaker
-from nodetide.core.snapshots import HEAD_SILENT_AFTER
+from nodetide.core.snapshots import is_head_silent
 from nodetide.core.state import State
 from nodetide.model import rows
 from nodetide.model.hostlist import in_order
@@ -41,7 +43,7 @@ def cluster_view(records: ClusterRecords) -> ClusterView:
         sizes=state.cluster.sizes,
         cores=state.ledger.held.cores,
         head_heard_at=state.head.heard_at if state.head else None,
-        head_is_silent=state.head is None or now > state.head.heard_at + HEAD_SILENT_AFTER,
+        head_is_silent=is_head_silent(state.head, now),
         orphans=orphans.vms if orphans else [],
         set_aside=set_aside_views(state.ledger.set_aside, now),
         alarms=list(alarms(state, now)),
@@ -75,10 +77,13 @@ def _in_words(scope: Scope) -> str:
 
 def views_of(state: State, every_machine: bool = False) -> list[NodeView]:
     """Each node that has a machine, with its newest. Older ones may still be on their way out."""
-    recipes, views = Recipes(state.cluster), []
+    recipes, closed, views = Recipes(state.cluster), out_of_service(state), []
     for node in map(state.nodes.__getitem__, in_order(state.nodes)):
         machines = [machine for machine in node.machines if machine.state is not MachineState.GONE]
-        views += [_node_view(node, machine, recipes) for machine in (machines if every_machine else machines[-1:])]
+        for machine in machines if every_machine else machines[-1:]:
+            views.append(view := _node_view(node, machine, recipes))
+            if machine is node.machine and node.name in closed:
+                view.reason = view.reason or reasons.out_of_service(closed[node.name])
     return views
 
 
@@ -110,7 +115,14 @@ def request_view(request: Request) -> RequestView:
 
 def shown_state(machine: Machine) -> MachineState:
     """To an admin, an ill machine is draining: it takes no new job."""
-    return MachineState.DRAINING if machine.state is MachineState.READY and machine.illness else machine.state
+    if machine.state is MachineState.READY and machine.illness:
+        return MachineState.DRAINING
+    return MachineState.BOOTING if machine.state is MachineState.READY and machine.is_on_its_way else machine.state
+
+
+def shown_timeline(machine: Machine) -> dict[MachineState, datetime]:
+    hidden = MachineState.READY if machine.awaits_registration else None
+    return {state: time for state, time in machine.timeline.items() if state is not hidden}
 
 
 def _node_view(node: Node, machine: Machine, recipes: Recipes) -> NodeView:
@@ -125,7 +137,7 @@ def _node_view(node: Node, machine: Machine, recipes: Recipes) -> NodeView:
         vm=machine.name_in_azure,
         reason=machine.deletion_refusal or machine.reason,
         busy=node.busy and not machine.is_leaving,
-        timeline=machine.timeline,
+        timeline=shown_timeline(machine),
         kept_until=machine.kept_until if machine.state is MachineState.KEPT else None,
         outdated=recipes.changes_since(machine),
         slots=machine.offering.slots,

@@ -101,7 +101,7 @@ def _new(plane: Plane, cluster: Cluster, batch: Batch, name: str, node: str, url
         plane.metadata_url.replace("{vm}", name if node else "{vm}"),
         batch.offering.priority == "spot",
     )
-    launch = Launch(node, name, url, token, metadata_url, is_spot, facts_of(cluster, batch.offering))
+    launch = Launch(node, name, url, token, metadata_url, is_spot, facts_of(cluster, batch.offering.size))
     return NewVm(
         name=name,
         host_name=node or name,

@@ -8,8 +8,10 @@ from datetime import datetime
 from nodetide.control.calls import Calls
 from nodetide.control.history import archived_under
 from nodetide.control.logs import log_of_failure, logs_of
-from nodetide.control.queries import set_aside_views, shown_state
+from nodetide.control.queries import set_aside_views, shown_state, shown_timeline
 from nodetide.control.records import ClusterRecords
+from nodetide.core import reasons
+from nodetide.core.census import out_of_service
 from nodetide.core.offerings import offerings_of
 from nodetide.core.reasons import clock
 from nodetide.core.set_aside import covering, pool_obstacle
@@ -36,7 +38,7 @@ def why(records: ClusterRecords, subject: str) -> Why:
         return _about_request(records, state.request)
     if name in state.nodes or state.cluster.spec.defines(name):
         return _about_node(records, state, name)
-    if state.head and state.cluster.spec.head_packs and (job := _JOB.fullmatch(name)):
+    if state.head and (job := _JOB.fullmatch(name)):
         return _about_job(state.head, int(job[1]))
     raise NotFound(
         f"Cluster {records.name} has no node or request {subject[:60]!r}. "
@@ -74,6 +76,8 @@ def _about_node(records: ClusterRecords, state: State, name: str) -> Why:
     node, now = state.nodes.get(name), records.plane.runtime.now()
     machines = _machines_of(records, state, {name})[-_MACHINES_OF_A_NODE:]
     last, pool = machines[-1] if machines else None, pool_of(records.name, name) or ""
+    blocked = pool_obstacle(state, pool, now) if pool in state.cluster.spec.pools else None
+    closed = out_of_service(state).get(name)
     is_waiting = node is not None and node.wanted and node.machine is None
     return Why(
         subject=name,
@@ -82,7 +86,7 @@ def _about_node(records: ClusterRecords, state: State, name: str) -> Why:
         timeline=_timeline(machines),
         tried=list(map(_attempt, machines)),
         set_aside=_set_aside(state, [pool], now),
-        reason=_cause(node, last, pool_obstacle(state, pool, now) if pool in state.cluster.spec.pools else None),
+        reason=_cause(node, last, blocked) or (reasons.out_of_service(closed) if closed else None),
         log=_log_of_failure(records, machines[-1:]),
     )
 
@@ -140,7 +144,7 @@ def _timeline(machines: Sequence[Machine]) -> list[Moment]:
     """Nodes that did the same thing in the same second share a line."""
     nodes, times = defaultdict(set), dict[tuple[datetime, str], datetime]()
     for machine in machines:
-        for state, time in machine.timeline.items():
+        for state, time in shown_timeline(machine).items():
             key = time.replace(microsecond=0), _step(machine, state)
             nodes[key].add(machine.node)
             times.setdefault(key, time)
@@ -157,7 +161,8 @@ def _step(machine: Machine, state: MachineState) -> str:
 
 def _attempt(machine: Machine) -> Attempt:
     offering = machine.offering.model_dump(include={"size", "zone", "priority"})
-    return Attempt(node=machine.node, vm=machine.name_in_azure, state=machine.state, reason=machine.reason, **offering)
+    state = shown_state(machine) if machine.is_on_its_way else machine.state
+    return Attempt(node=machine.node, vm=machine.name_in_azure, state=state, reason=machine.reason, **offering)
 
 
 def _set_aside(state: State, pools: Iterable[str], now: datetime) -> list[SetAsideView]:

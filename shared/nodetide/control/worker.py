@@ -18,11 +18,12 @@ from nodetide.control.vms import new_set_name
 from nodetide.core import actions, facts
 from nodetide.core.bulk import MOST_IN_A_SET, sort_for_launch, waits_for_company
 from nodetide.core.launch import is_launchable
+from nodetide.core.offerings import region_of
 from nodetide.core.pacing import SHORTEST_PAUSE
 from nodetide.core.set_facts import Gathered, SetAnswered, SetDelayed, Unseated
 from nodetide.model import rows
 from nodetide.model.hostlist import in_order
-from nodetide.model.names import WORK_QUEUE, node_of, reply_queue
+from nodetide.model.names import WORK_QUEUE, node_of, pool_of, reply_queue
 from nodetide.model.records import Machine, NextPass
 from nodetide.model.replies import Reply
 from nodetide.model.scale_sets import Batch
@@ -35,6 +36,8 @@ _VANGUARD = 8
 _REPLY_LIFETIME = 600
 # The host ends a function after five minutes. What is left then goes to the next pass.
 _TIME_BUDGET = timedelta(minutes=2)
+# So that a burst of jobs shares one reading.
+_QUOTAS_KEEP = timedelta(seconds=3)
 
 
 class PassMessage(BaseModel):
@@ -83,6 +86,14 @@ class Worker:
     def ask(self, fact: facts.Asked) -> None:
         self.tell(fact)
         self.advance(fact.request)
+
+    def read_quotas(self, pools: Iterable[str]) -> None:
+        """If Azure does not say, what it said before stands."""
+        state, now = self.records.state(), self.plane.runtime.now()
+        fresh = {quota.region for quota in state.ledger.quotas if now < quota.read_at + _QUOTAS_KEEP}
+        for region in sorted({region_of(state.cluster, p) for p in pools if p in state.cluster.spec.pools} - fresh):
+            if (usages := self.calls.quotas(*region.split("/"))) is not None:
+                self._act(self.records.apply(facts.QuotasRead(region=region, asked_at=now, usages=usages)).actions)
 
     def advance(self, key: str) -> None:
         """Take a request as far as it can go now."""
@@ -152,6 +163,9 @@ class Worker:
     def _tell(self, fact: facts.Fact) -> None:
         if isinstance(fact, facts.Asked):
             fact = replace(fact, trace=traceparent())
+            # For one VM, Azure's refusal costs no more than asking.
+            if fact.all_or_nothing and (len(fact.names) or fact.count) > 1:
+                self.read_quotas({pool_of(self.records.name, name) or "" for name in fact.names} | {fact.pool or ""})
         outcome = self.records.apply(fact)
         self.has_changed_rows |= outcome.changed
         self._act(outcome.actions)

@@ -15,9 +15,12 @@ from nodetide.model.cluster import ClusterSpec, Limits
 from nodetide.model.reasons import Reason
 from nodetide.model.records import Grant, Ledger, PoolLedger, Room, Search
 
+LIMIT_CODES = _CORE_LIMIT, _COST_LIMIT = "CoreLimitReached", "CostLimitReached"
+
 
 class Limit(NamedTuple):
     on: Literal["cores", "cost"]
+    most: int
     left: int
     reason: Reason
 
@@ -118,7 +121,7 @@ def _allowances(limits: Limits, used: Room, each: Room) -> Iterator[tuple[int, R
 
 def _limits(limits: Limits, used: Room) -> Iterator[Limit]:
     if (cores := limits.max_cores) is not None:
-        yield Limit("cores", cores - used.cores, reasons.over_limit("CoreLimitReached", "max_cores", cores))
+        yield Limit("cores", cores, cores - used.cores, reasons.over_limit(_CORE_LIMIT, "max_cores", cores))
     if (cost := limits.max_hourly_cost) is not None:
-        reason = reasons.over_limit("CostLimitReached", "max_hourly_cost", cost)
-        yield Limit("cost", millionths(cost) - used.cost, reason)
+        reason = reasons.over_limit(_COST_LIMIT, "max_hourly_cost", cost)
+        yield Limit("cost", millionths(cost), millionths(cost) - used.cost, reason)

@@ -11,10 +11,10 @@ from nodetide.core.launch import note_landed
 from nodetide.core.lifecycle import move, write_off
 from nodetide.core.release import give_back, wind_down
 from nodetide.core.set_aside import note_provisioned
-from nodetide.core.snapshots import HEAD_SILENT_AFTER, order_about
+from nodetide.core.snapshots import HEAD_SILENT_AFTER, is_head_silent, order_about
 from nodetide.core.state import Draft
 from nodetide.model.records import Machine, MachineState
-from nodetide.model.views import Verdict
+from nodetide.model.views import Report, Verdict
 
 _LONGEST_WAIT_FOR_ADDRESS = timedelta(seconds=15)
 _LONGEST_NOTICE = timedelta(minutes=2)
@@ -52,24 +52,30 @@ def on_reported(draft: Draft, fact: AgentReported) -> None:
         give_back(draft, node, reasons.setup_failed(draft.spec.name, node.name, report.step, report.detail))
     elif report.status == "unhealthy":
         fall_ill(draft, machine, reasons.found_unhealthy(report.step, report.detail))
+    elif report.status == "started":
+        if machine.is_on_its_way and report.detail and not machine.illness:
+            machine.reason = reasons.not_registered(report.detail)
     elif machine.state is not MachineState.BOOTING:
         # After a reboot, `ready` also says that every check has passed.
         recover(draft, machine)
     elif report.status == "ready" and not _waits_for_head(draft, machine):
         move(draft, machine, MachineState.READY)
-        node.last_ready_at = node.idle_since = draft.now
-        node.unreturned = None
+        node.idle_since, node.unreturned = draft.now, None
         # A head gives better proof, once the daemon has joined.
-        if draft.head is None or draft.now > draft.head.heard_at + HEAD_SILENT_AFTER:
+        if is_head_silent(draft.head, draft.now):
             note_booted(draft, machine)
+        else:
+            machine.awaits_registration = report.has_daemon and draft.spec.head_decides
+        node.last_ready_at = None if machine.awaits_registration else draft.now
         wind_down(draft, node)
 
 
-def verdict_on(machine: Machine) -> Verdict:
+def verdict_on(machine: Machine, report: Report) -> Verdict:
     """Given from committed rows only, so a daemon never starts on a machine that a deadline may take."""
     if machine.is_leaving or machine.closed:
         return Verdict(next="stop")
-    return Verdict(next="wait" if machine.is_starting else "proceed")
+    waits = machine.is_on_its_way if report.status == "started" else machine.is_starting
+    return Verdict(next="wait" if waits else "proceed", awaits_registration=machine.awaits_registration)
 
 
 def _waits_for_head(draft: Draft, machine: Machine) -> bool:

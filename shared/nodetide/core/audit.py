@@ -6,6 +6,7 @@ from datetime import datetime, timedelta
 
 from nodetide.core.lifecycle import OUT_OF_SERVICE
 from nodetide.core.losses import grace_period
+from nodetide.core.quotas import count_vm
 from nodetide.core.set_aside import is_stale
 from nodetide.core.state import State
 from nodetide.model.hostlist import fold
@@ -21,15 +22,16 @@ def true_ledger(state: State, running: Collection[str], now: datetime) -> Ledger
     ledger = state.ledger.model_copy(deep=True)
     ledger.revision, ledger.held, ledger.leaving = state.cluster.revision, Room(), Room()
     for pool in ledger.pools.values():
-        pool.occupied, pool.draining = set(), set()
+        pool.occupied, pool.draining, pool.vms = set(), set(), {}
         pool.extra_slots = pool.extra_draining = 0
     for machine in (machine for node in state.nodes.values() for machine in node.machines):
         if machine.state is not MachineState.GONE:
             ledger.held += machine.offering.room
+            count_vm(ledger.pools.setdefault(machine.pool, PoolLedger()), machine, +1)
         if machine.state is MachineState.DELETING:
             ledger.leaving += machine.offering.room
         if not machine.is_leaving:
-            ledger.pools.setdefault(machine.pool, PoolLedger()).occupied.add(machine.node)
+            ledger.pools[machine.pool].occupied.add(machine.node)
             ledger.pools[machine.pool].extra_slots += machine.offering.slots - 1
         if machine.state in OUT_OF_SERVICE:
             ledger.pools[machine.pool].draining.add(machine.node)

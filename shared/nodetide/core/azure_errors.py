@@ -134,10 +134,15 @@ def reach_of(reason: Reason) -> Reach | None:
     return reading.reach
 
 
-def cores_left(reason: Reason) -> int | None:
-    """What a quota still allows, where its message says."""
+def quota_figures(reason: Reason) -> tuple[int, int] | None:
+    """A quota's limit and usage, where its message says."""
     figures = _FIGURES.search(reason.message)
-    return max(int(figures[1]) - int(figures[2]), 0) if figures else None
+    return (int(figures[1]), int(figures[2])) if figures else None
+
+
+def cores_left(reason: Reason) -> int | None:
+    figures = quota_figures(reason)
+    return max(figures[0] - figures[1], 0) if figures else None
 
 
 def _read(code: str, message: str, status: int | None) -> Reading:

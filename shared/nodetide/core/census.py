@@ -9,6 +9,7 @@ from nodetide.core.audit import alarms
 from nodetide.core.metering import HOUR, billed_since, floor, has_jobs, kind_of, late_prices, meter, tariffs
 from nodetide.core.state import State
 from nodetide.model.census import CONDITIONS, Billed, Census, Condition, Hour, Nodes, Trouble
+from nodetide.model.events import OutOfService
 from nodetide.model.hostlist import fold
 from nodetide.model.reasons import Reason
 from nodetide.model.records import MachineState as S
@@ -40,12 +41,21 @@ def take_census(state: State, before: Census | None, now: datetime) -> tuple[Cen
     return census, ended
 
 
-def _condition_of(node: Node) -> Condition | None:
+def out_of_service(state: State) -> dict[str, OutOfService]:
+    """By node, of those that would otherwise pass for being in service."""
+    entries = state.head.out_of_service if state.head else []
+    machines = ((entry, state.nodes[name].machine) for entry in entries for name in entry.nodes & state.nodes.keys())
+    return {m.node: entry for entry, m in machines if m and m.state is S.READY and not m.illness}
+
+
+def _condition_of(node: Node, closed: OutOfService | None) -> Condition | None:
     machine = node.machine
     if machine is None:
         is_deleting = any(each.state is S.DELETING for each in node.machines)
         return "waiting" if node.wanted else "deleting" if is_deleting else None
-    if machine.is_starting:
+    if closed:
+        return "unhealthy" if closed.state in ("down", "invalid") else "draining"
+    if machine.is_on_its_way:
         return "booting"
     if machine.state is S.READY:
         return "unhealthy" if machine.illness else "busy" if has_jobs(node, machine) else "idle"
@@ -56,7 +66,8 @@ def _by_condition(state: State) -> dict[str, dict[Condition, Nodes]]:
     found: dict[tuple[str, str], Condition] = {
         (grant.pool, name): "waiting" for grant in state.ledger.grants for name in grant.nodes
     }
-    found |= {(node.pool, node.name): each for node in state.nodes.values() if (each := _condition_of(node))}
+    closed = out_of_service(state)
+    found |= {(n.pool, n.name): each for n in state.nodes.values() if (each := _condition_of(n, closed.get(n.name)))}
     names: dict[str, dict[Condition, list[str]]] = defaultdict(lambda: defaultdict(list))
     for (pool, name), condition in found.items():
         names[pool][condition].append(name)
@@ -66,14 +77,18 @@ def _by_condition(state: State) -> dict[str, dict[Condition, Nodes]]:
 def _troubles(state: State) -> Iterator[Trouble]:
     """Of machines that are still there. The cause that most nodes share comes first."""
     names, examples = defaultdict(list), dict[str, Reason]()
+    closed = out_of_service(state)
     for node in state.nodes.values():
         refusal = next((machine.deletion_refusal for machine in node.machines if machine.state is S.DELETING), None)
         reason = refusal or (node.machine.reason if node.machine else None)
+        if entry := None if reason else closed.get(node.name):
+            # An admin's reasons differ from node to node.
+            reason = reasons.out_of_service(entry)
         if reason and not reasons.is_intended(reason):
-            names[reason.code].append(node.name)
-            examples.setdefault(reason.code, reason)
-    for code in sorted(names, key=lambda code: -len(names[code])):
-        yield Trouble(nodes=_nodes(names[code]), reason=examples[code])
+            names[cause := reason.message if entry else reason.code].append(node.name)
+            examples.setdefault(cause, reason)
+    for cause in sorted(names, key=lambda cause: -len(names[cause])):
+        yield Trouble(nodes=_nodes(names[cause]), reason=examples[cause])
 
 
 def _nodes(names: Collection[str]) -> Nodes:

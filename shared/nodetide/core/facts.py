@@ -129,6 +129,28 @@ class Serving(Fact):
 
 
 @dataclass(frozen=True, kw_only=True)
+class Unregistered(Fact):
+    """The scheduler has not accepted the daemons of these machines in time, or has refused them."""
+
+    reasons: Mapping[str, Reason]
+
+
+@dataclass(frozen=True)
+class QuotaUsage:
+    title: str
+    limit: int
+    used: int
+
+
+@dataclass(frozen=True, kw_only=True)
+class QuotasRead(Fact):
+    region: str
+    asked_at: datetime
+    # By their names in lower case.
+    usages: Mapping[str, QuotaUsage]
+
+
+@dataclass(frozen=True, kw_only=True)
 class Sickened(Fact):
     """An event calls these nodes unhealthy."""
 

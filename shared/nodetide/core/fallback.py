@@ -5,6 +5,7 @@ from nodetide.core.admission import admit, drop_grant, fits_now, grant_for
 from nodetide.core.leases import may_still_land
 from nodetide.core.lifecycle import plan, retire, write_off
 from nodetide.core.offerings import is_large_enough, offerings_of
+from nodetide.core.quotas import awaits_deletion
 from nodetide.core.set_aside import awaits_probe, obstacle, set_aside
 from nodetide.core.state import Draft
 from nodetide.model.reasons import Reason
@@ -30,6 +31,8 @@ def plan_if_clear(draft: Draft, node: Node, search: Search) -> bool:
     """A node with a grant may still have to wait: for a deletion to free its room, or for a probe."""
     grant = grant_for(draft.ledger, node.name)
     if grant is None or not fits_now(draft, grant.offering.room) or awaits_probe(draft, node.pool, grant.offering):
+        return False
+    if awaits_deletion(draft, node.pool, grant.offering):
         return False
     plan(draft, node, grant, search)
     return True

@@ -10,8 +10,10 @@ from nodetide.core.launch import note_landed
 from nodetide.core.leases import may_call, may_still_land
 from nodetide.core.lifecycle import move, write_off
 from nodetide.core.recipes import Recipes
+from nodetide.core.registration import stop_waiting
 from nodetide.core.release import end_keeping, give_back, wind_down
 from nodetide.core.set_aside import note_provisioned
+from nodetide.core.snapshots import is_head_silent
 from nodetide.core.state import Draft
 from nodetide.model.cluster import ClusterSpec
 from nodetide.model.reasons import Reason
@@ -100,6 +102,8 @@ def _was_stopped_in_service(machine: Machine, seen: Sighting) -> bool:
 
 def _enforce_deadlines(draft: Draft, node: Node, machine: Machine, running: frozenset[str]) -> None:
     idle_until = idle_deadline(draft.spec, node)
+    if is_head_silent(draft.head, draft.now):
+        stop_waiting(draft, node, machine)
     if machine.is_starting and draft.now >= machine.boot_deadline and not _may_run_a_job(node, machine):
         timeout = reasons.BOOT_TIMEOUT if machine.state is S.BOOTING else reasons.LAUNCH_TIMEOUT
         write_off(draft, node, machine.reason or timeout)

@@ -39,10 +39,11 @@ def on_launch_due(draft: Draft, fact: LaunchDue) -> None:
 
 
 def on_launch_answered(draft: Draft, fact: LaunchAnswered) -> None:
-    for node in draft.known_nodes(fact.nodes):
-        for machine in list(node.machines):
-            if machine.vm in fact.answers and fact.lease in machine.open_leases:
-                _record(draft, node, machine, fact.lease, fact.answers[machine.vm])
+    called = [(node, m) for node in draft.known_nodes(fact.nodes) for m in node.machines if m.vm in fact.answers]
+    # The usage that a refusal states includes the VMs that were accepted beside it.
+    for node, machine in sorted(called, key=lambda pair: fact.answers[pair[1].vm].outcome != "accepted"):
+        if fact.lease in machine.open_leases:
+            _record(draft, node, machine, fact.lease, fact.answers[machine.vm])
 
 
 def note_landed(draft: Draft, machine: Machine) -> None:

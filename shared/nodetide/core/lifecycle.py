@@ -7,7 +7,8 @@ from nodetide.core.actions import AskForSnapshot
 from nodetide.core.admission import drop_grant
 from nodetide.core.breaker import note_boot_failure
 from nodetide.core.losses import note_loss
-from nodetide.core.set_aside import end_probe, send_as_probe
+from nodetide.core.quotas import count_vm
+from nodetide.core.set_aside import end_probe, note_gone, send_as_probe
 from nodetide.core.state import Draft
 from nodetide.model.reasons import Reason
 from nodetide.model.records import Grant, Loss, Machine, Node, Search
@@ -70,6 +71,7 @@ def count_in(draft: Draft, machine: Machine) -> None:
     draft.ledger.held += machine.offering.room
     draft.pool(machine.pool).occupied.add(machine.node)
     draft.pool(machine.pool).extra_slots += machine.offering.slots - 1
+    count_vm(draft.pool(machine.pool), machine, +1)
 
 
 def move(draft: Draft, machine: Machine, to: S) -> None:
@@ -96,8 +98,11 @@ def move(draft: Draft, machine: Machine, to: S) -> None:
     elif to is S.GONE:
         ledger.leaving -= room
         ledger.held -= room
+        note_gone(draft, machine)
+    count_vm(pool, machine, -1)
     machine.state = to
     machine.timeline.setdefault(to, draft.now)
+    count_vm(pool, machine, +1)
 
 
 def retire(draft: Draft, node: Node, reason: Reason | None) -> None:

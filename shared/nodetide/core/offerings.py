@@ -52,14 +52,19 @@ def offering_like(cluster: Cluster, pool: str, found: Offering) -> Offering | No
     return next((_offering(cluster, size, found.zone, found.priority) for size in sizes), None)
 
 
-def facts_of(cluster: Cluster, offering: Offering) -> SizeFacts | None:
+def region_of(cluster: Cluster, pool: str) -> str:
+    own, general = cluster.spec.pools[pool].azure, cluster.spec.azure
+    return f"{own.subscription or general.subscription}/{own.location or general.location}"
+
+
+def facts_of(cluster: Cluster, size: str) -> SizeFacts | None:
     """None for a size that has since left the cluster file."""
-    return next((facts for facts in cluster.sizes.values() if facts.name == offering.size), None)
+    return next((facts for facts in cluster.sizes.values() if facts.name == size), None)
 
 
 def is_large_enough(cluster: Cluster, head: Head | None, pool: str, offering: Offering) -> bool:
     """The scheduler's configuration may be older than the cluster file, or edited by hand."""
-    defined, facts = head.definitions.get(pool) if head else None, facts_of(cluster, offering)
+    defined, facts = head.definitions.get(pool) if head else None, facts_of(cluster, offering.size)
     return not (defined and facts) or (facts.vcpus >= defined.cpus and facts.memory_gib * 1024 >= defined.memory_mib)
 
 

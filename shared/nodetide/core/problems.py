@@ -5,13 +5,14 @@ from collections.abc import Iterator, Sequence
 from datetime import datetime, timedelta
 from typing import get_args
 
-from nodetide.core.admission import Limit, free_slots, limits_left
+from nodetide.core.admission import Limit, free_slots, limits_left, taken_nodes
 from nodetide.core.offerings import offerings_of
 from nodetide.core.reasons import clock
 from nodetide.core.set_aside import covering, is_breaker, pool_obstacle
 from nodetide.core.state import State
 from nodetide.model.census import Census
 from nodetide.model.hostlist import expand, in_order
+from nodetide.model.names import pool_of
 from nodetide.model.reasons import Kind, Reason
 from nodetide.model.records import PoolLedger, SetAside
 from nodetide.model.status import Problem, Topic
@@ -56,16 +57,22 @@ def outlook_of(state: State, census: Census, name: str, now: datetime) -> str:
     pool, counts = state.cluster.spec.pools[name], census.pools.get(name, {})
     coming = sum(nodes.count for condition, nodes in counts.items() if condition in ("waiting", "booting"))
     free = free_slots(state.cluster.spec, state.ledger, name)
+    unavailable = state.head.unavailable if state.head else set()
+    barred = sum(
+        pool_of(state.cluster.spec.name, node) == name for node in unavailable - taken_nodes(state.ledger, name)
+    )
     if state.cluster.deleting or state.ledger.pause:
         room = "no node starts: the cluster is " + ("being deleted" if state.cluster.deleting else "paused")
     elif entry := pool_obstacle(state, name, now):
         room = f"no node starts before {clock(entry.until)}: {entry.reason.code}"
     elif free < pool.fewest_slots:
         room = f"at its max of {pool.max}"
+    elif free <= barred:
+        room = "no node starts: the scheduler has the stopped ones out of service"
     elif limit := next((each for each in _limits(state) if not _has_room(state, each, name)), None):
         room = f"no room under the cluster's {limit.on} limit"
     else:
-        room = f"room for {free} more" + " slots" * pool.has_slots
+        room = f"room for {free - barred} more" + " slots" * pool.has_slots
     return f"{coming} on the way; {room}" if coming else room
 
 

@@ -1,15 +1,17 @@
 """The reasons that nodetide gives itself. Azure's are in `azure_errors`."""
 
-from collections.abc import Sequence
+from collections.abc import Collection, Sequence
 from datetime import UTC, datetime
 
 from nodetide.model.cluster import ClusterSpec
+from nodetide.model.events import OutOfService
 from nodetide.model.faults import did_you_mean
 from nodetide.model.hostlist import fold
 from nodetide.model.names import pool_of
 from nodetide.model.reasons import Reason
 from nodetide.model.records import SetAside
 
+NOT_REGISTERED_CODE = "DaemonNotRegistered"
 _KEPT_CODE, _OUTDATED_CODE = "KeptForDebugging", "Outdated"
 
 CANCELLED = Reason(
@@ -173,6 +175,40 @@ def over_limit(code: str, setting: str, limit: float) -> Reason:
     )
 
 
+def job_over_limit(code: str, on: str, most: int, nodes: int, need: int, free: int, is_final: bool) -> Reason:
+    """Cost is in millionths."""
+    setting, unit, scale = ("max_cores", "cores", 1) if on == "cores" else ("max_hourly_cost", "an hour", 1_000_000)
+    figures = (f"{max(each, 0) / scale:.10g}" for each in (need, most, most - free, need + most - free))
+    needed, limit, taken, enough = figures
+    message = f"{_nodes_need(nodes)} {needed} {unit}, and the cluster's {setting} is {limit}"
+    if is_final:
+        message += f", of which the other pools' min takes {taken}." if free < most else "."
+        advice = f"Raise limits.{setting} to {enough} in the cluster file{_or_fewer(nodes)}."
+    else:
+        message += f", of which {taken} is in use."
+        advice = f"There is room when other nodes have gone, or with limits.{setting} at {enough}."
+    return Reason(code=code, kind="limit", message=message, advice=advice)
+
+
+def job_over_quota(title: str, limit: int, nodes: int, need: int, free: int, is_final: bool) -> Reason:
+    message, enough = f"{_nodes_need(nodes)} {need} vCPUs, and {title} is {limit}", need + limit - free
+    if is_final:
+        message += f", of which other VMs take {limit - free}." if free < limit else "."
+        advice = f"Ask Azure to raise that quota to {enough}{_or_fewer(nodes)}."
+    else:
+        message += f", of which {limit - free} is in use."
+        advice = f"There is room when other nodes have gone, or if you ask Azure to raise that quota to {enough}."
+    return Reason(code="QuotaExceeded", kind="quota", message=message, advice=advice)
+
+
+def _nodes_need(count: int) -> str:
+    return "1 node needs" if count == 1 else f"{count} nodes need"
+
+
+def _or_fewer(nodes: int) -> str:
+    return ", or ask for fewer nodes" * (nodes > 1)
+
+
 def no_offering_left(obstacles: Sequence[SetAside]) -> Reason:
     """Azure's own words for the last offering that failed."""
     last = max(reversed(obstacles), key=lambda entry: entry.failed_at).reason
@@ -305,4 +341,43 @@ def reported_failed(detail: str) -> Reason:
         kind="boot",
         message=detail or "The node was reported as failed.",
         advice="Look in the scheduler's log. Ask for the node again to get a fresh machine.",
+    )
+
+
+def not_registered(detail: str) -> Reason:
+    return Reason(
+        code=NOT_REGISTERED_CODE,
+        kind="boot",
+        message=detail or "The node's daemon has not registered with the scheduler.",
+        advice="`nodetide logs` has the daemon's last lines. The node needs the controller's key, its "
+        "configuration, and a route to it.",
+    )
+
+
+def registration_refused(said: str) -> Reason:
+    return Reason(
+        code="RegistrationRefused",
+        kind="boot",
+        message=f"The scheduler refused the node's daemon: {said}",
+        advice="Give the scheduler the current lines of `nodetide slurm conf`, or mend the image.",
+    )
+
+
+def out_of_service(entry: OutOfService) -> Reason:
+    return Reason(
+        code="NodeOutOfService",
+        kind="unhealthy",
+        message=f"The scheduler has it out of service ({entry.state.upper()}): {entry.reason}",
+        advice="Its VM is still billed. Return it to service in the scheduler, or give it up with `nodetide down`.",
+    )
+
+
+def too_few_in_service(pool: str, nodes: Collection[str], entries: Sequence[OutOfService]) -> Reason:
+    causes = "; ".join(f"{each.state.upper()}: {each.reason}" for each in entries)
+    return Reason(
+        code="NodesOutOfService",
+        kind="config",
+        message=f"Pool {pool} has too few nodes to start, since the scheduler has {fold(nodes)[:150]} out of service"
+        + (f" ({causes})." if causes else "."),
+        advice="Return them to service in the scheduler, or wait until their reservation has ended.",
     )

@@ -95,7 +95,8 @@ def _release(draft: Draft, node: Node, fact: Released) -> None:
     if fact.closed and fact.at:
         note_activity(draft, node, fact.at, busy=False)
     if fact.closed and not node.busy and not _may_serve_a_later_resume(draft, node.machine, fact.at):
-        if node.wanted or node.machine:
+        # A request may still wait for a node whose daemon failed, and is to learn that.
+        if (node.wanted or node.machine) and (fact.reason or not (node.machine and node.machine.awaits_registration)):
             node.reason = fact.reason
         if node.machine:
             node.machine.lent = False

@@ -7,16 +7,18 @@ from itertools import islice
 
 from nodetide.core import reasons
 from nodetide.core.actions import AskForSnapshot
-from nodetide.core.admission import admit, drop_grant, grant_for, taken_nodes
+from nodetide.core.admission import admit, drop_grant, free_slots, grant_for, taken_nodes
 from nodetide.core.azure_errors import reach_of
 from nodetide.core.facts import Asked, RequestDue
 from nodetide.core.fallback import carry_on_search, plan_if_clear, secure_grant, still_holds
+from nodetide.core.fit import admit_together
 from nodetide.core.lifecycle import move, write_off
 from nodetide.core.losses import resting
 from nodetide.core.minimum import shortfall
 from nodetide.core.portions import fill, hand_on
 from nodetide.core.release import give_back
 from nodetide.core.state import Draft
+from nodetide.model.events import among
 from nodetide.model.hostlist import in_order
 from nodetide.model.names import node_name, pool_of
 from nodetide.model.reasons import Reason
@@ -109,23 +111,30 @@ def _admit_by_name(draft: Draft, request: Request, names: frozenset[str]) -> Non
             request.queued.add(name)
         elif request.reason is None:
             _fall_short(request, reasons.undefined_node(draft.spec, name))
-    for pool, nodes in by_pool.items():
-        refusal = admit(draft, pool, nodes, _search_for(request))
-        # Otherwise those left out try again at their turn: an outdated name may leave them its room.
-        if refusal and request.all_or_nothing:
-            _fall_short(request, refusal)
+    if not request.all_or_nothing:
+        # Those left out try again at their turn: an outdated name may leave them its room.
+        for pool, nodes in by_pool.items():
+            admit(draft, pool, nodes, _search_for(request))
+    elif refusal := admit_together(draft, by_pool, _search_for(request)):
+        _fall_short(request, refusal)
 
 
 def _admit_by_count(draft: Draft, request: Request, pool: str) -> None:
     free, spec = _free_names(draft, request, pool), draft.spec.pools[pool]
+    is_within_max = request.asked <= free_slots(draft.spec, draft.ledger, pool)
+    full = reasons.pool_full(pool, spec.max, spec.has_slots)
     if request.terms.mixed:
         refusal = fill(draft, request, pool, free)
     else:
-        taken = taken_nodes(draft.ledger, pool)
-        refusal = admit(draft, pool, list(islice(free, request.asked)), _search_for(request))
+        taken, names, search = taken_nodes(draft.ledger, pool), list(islice(free, request.asked)), _search_for(request)
+        is_whole = request.all_or_nothing
+        refusal = admit_together(draft, {pool: names}, search) if is_whole else admit(draft, pool, names, search)
         request.queued = taken_nodes(draft.ledger, pool) - taken
         if len(request.queued) < request.asked:
-            refusal = refusal or reasons.pool_full(pool, spec.max)
+            refusal = refusal or full
+    if refusal == full and is_within_max and draft.head:
+        barred = {name for name in draft.head.unavailable if pool_of(draft.spec.name, name) == pool}
+        refusal = reasons.too_few_in_service(pool, barred, among(draft.head.out_of_service, barred)) if barred else full
     if refusal:
         _fall_short(request, refusal)
 
@@ -214,14 +223,14 @@ def _why_overdue(draft: Draft, request: Request, node: Node) -> Reason:
 
 def _review(request: Request, node: Node) -> None:
     machine = node.machine
-    is_ready = machine is not None and machine.state is MachineState.READY
+    is_ready = machine is not None and machine.state is MachineState.READY and not machine.awaits_registration
     # A name that fell free may have gone to another request already. Its machine is not ours to count or hand out.
     is_exact = request.pool and (request.terms.mixed or request.terms.lend)
     is_anothers = is_exact and node.last_request != request.key
     if not is_anothers and (is_ready or (node.last_ready_at is not None and node.last_ready_at >= request.created_at)):
         request.starting.remove(node.name)
         request.ready.add(node.name)
-    elif is_anothers or not (node.search or (machine and machine.is_starting)):
+    elif is_anothers or not (node.search or (machine and machine.is_on_its_way)):
         if request.terms.mixed and ((is_anothers and machine) or (node.reason and reach_of(node.reason))):
             hand_on(request, node.name)
             return

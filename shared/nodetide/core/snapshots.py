@@ -6,14 +6,17 @@ from datetime import datetime, timedelta
 from typing import Literal
 
 from nodetide.core import reasons
-from nodetide.core.breaker import is_news, note_booted
-from nodetide.core.facts import Activity, Asked, Fact, HeadHeard, Released, Serving
+from nodetide.core.admission import LIMIT_CODES
+from nodetide.core.facts import Activity, Asked, Fact, HeadHeard, Released
+from nodetide.core.fit import fits_for, refusal_of_one
 from nodetide.core.lifecycle import OUT_OF_SERVICE
-from nodetide.core.set_aside import pool_obstacle
+from nodetide.core.registration import registrations
+from nodetide.core.set_aside import LONGEST_HOLD, pool_obstacle
 from nodetide.core.state import Draft, State
-from nodetide.model.events import NodeHealth
+from nodetide.model.events import NodeHealth, among
 from nodetide.model.hostlist import in_order
 from nodetide.model.names import pool_of
+from nodetide.model.reasons import Unmet
 from nodetide.model.records import Head, Machine, MachineState, Node
 from nodetide.model.replies import Hold, Order
 
@@ -30,6 +33,7 @@ def on_head_heard(draft: Draft, fact: HeadHeard) -> None:
         return
     # A large snapshot comes in parts, each about some of the nodes.
     covered = fact.snapshot.named_nodes()
+    elsewhere = set[str]().union(*(each.nodes for each in head.out_of_service)) - covered
     draft.head = Head(
         snapshot_time=fact.at,
         heard_at=draft.now,
@@ -37,14 +41,13 @@ def on_head_heard(draft: Draft, fact: HeadHeard) -> None:
         addressed=(head.addressed - covered) | fact.snapshot.addressed,
         unavailable=(head.unavailable - covered) | fact.snapshot.unavailable,
         definitions=fact.snapshot.definitions,
-        unmet=fact.snapshot.unmet,
+        unmet=[*fact.snapshot.unmet, *_unmet_needs(draft, fact.snapshot)],
+        out_of_service=among(head.out_of_service, elsewhere) + fact.snapshot.out_of_service,
     )
 
 
-def on_serving(draft: Draft, fact: Serving) -> None:
-    for node in draft.known_nodes(fact.nodes):
-        if node.machine and node.machine.vm in fact.vms:
-            note_booted(draft, node.machine)
+def is_head_silent(head: Head | None, now: datetime) -> bool:
+    return head is None or now > head.heard_at + HEAD_SILENT_AFTER
 
 
 def corrections(state: State, snapshot: NodeHealth, event_id: str, at: datetime) -> Iterator[Fact]:
@@ -52,16 +55,16 @@ def corrections(state: State, snapshot: NodeHealth, event_id: str, at: datetime)
     nodes = state.nodes.values()
     yield Activity(nodes=[n.name for n in nodes if n.name in snapshot.busy and not n.busy], at=at, busy=True)
     yield Activity(nodes=[n.name for n in nodes if n.name in snapshot.idle and n.busy], at=at, busy=False)
-    up = (snapshot.busy | snapshot.idle) & snapshot.addressed
-    ready = [n.machine for n in nodes if n.name in up and n.machine and n.machine.state is MachineState.READY]
-    proofs = [machine for machine in ready if is_news(state.ledger, machine)]
-    yield Serving(nodes=[machine.node for machine in proofs], vms=frozenset(machine.vm for machine in proofs))
+    yield from registrations(state, snapshot, at)
     closed = [n.name for n in nodes if n.name in snapshot.off and _awaits_closing(n)]
     yield Released(nodes=closed, at=at, closed=True)
     accounted_for = {n.name for n in nodes if n.machine or n.wanted or n.lost}
     unheard = frozenset(filter(state.cluster.spec.defines, snapshot.overdue - accounted_for))
-    if unheard:
-        yield Asked(id=f"repair-{event_id}", at=at, origin="repair", names=unheard)
+    jobs = [unheard & job for job in snapshot.overdue_jobs if len(unheard & job) > 1]
+    for number, names in enumerate(jobs, 1):
+        yield Asked(id=f"repair-{event_id}.{number}", at=at, origin="repair", names=names, all_or_nothing=True)
+    if rest := unheard.difference(*jobs):
+        yield Asked(id=f"repair-{event_id}", at=at, origin="repair", names=rest)
 
 
 def orders_for(state: State, snapshot: NodeHealth) -> Iterator[Order]:
@@ -73,7 +76,7 @@ def orders_for(state: State, snapshot: NodeHealth) -> Iterator[Order]:
             yield Order(do="wake", node=name)
     for name in in_order(snapshot.starting | snapshot.busy | snapshot.idle):
         node = state.nodes.get(name)
-        if node and node.machine and node.machine.closed:
+        if node and node.machine and (node.machine.closed or _failed_to_join(node.machine, snapshot)):
             yield Order(do="lost", node=name, vm=node.machine.vm, reason=node.machine.reason)
         elif node and node.machine:
             if node.machine.address and name not in snapshot.addressed:
@@ -90,16 +93,39 @@ def orders_for(state: State, snapshot: NodeHealth) -> Iterator[Order]:
             yield Order(do="lost", node=name, reason=reasons.undefined_node(spec, name))
 
 
-def holds_for(state: State, now: datetime) -> Iterator[Hold]:
+def holds_for(state: State, snapshot: NodeHealth, now: datetime) -> Iterator[Hold]:
+    at_a_limit = _pools_at_a_limit(state, snapshot)
     for pool in state.cluster.spec.pools:
         if entry := pool_obstacle(state, pool, now):
             yield Hold(pool=pool, seconds=(entry.until - now).total_seconds(), reason=entry.reason)
+        elif pool in at_a_limit and (refusal := refusal_of_one(state, pool, now)) and refusal.code in LIMIT_CODES:
+            yield Hold(pool=pool, seconds=LONGEST_HOLD.total_seconds(), reason=refusal)
     kept = defaultdict(set)
     for node in state.nodes.values():
         if node.machine and node.machine.state is MachineState.KEPT and node.machine.kept_until:
             kept[node.machine.kept_until].add(node.name)
     for until, names in kept.items():
         yield Hold(nodes=names, seconds=(until - now).total_seconds(), reason=reasons.kept(until))
+
+
+def _pools_at_a_limit(state: State, snapshot: NodeHealth) -> set[str | None]:
+    """From the first job that a limit turns away, or the scheduler would try each queued job on the stopped nodes."""
+    refused = (n.name for n in state.nodes.values() if n.lost and n.reason and n.reason.code in LIMIT_CODES)
+    pools = {pool_of(state.cluster.spec.name, name) for name in snapshot.held.union(refused)}
+    # A held node cannot be woken.
+    return pools - {grant.pool for grant in state.ledger.grants if grant.nodes & snapshot.off}
+
+
+def _unmet_needs(draft: Draft, snapshot: NodeHealth) -> Iterator[Unmet]:
+    for need, fit in zip(snapshot.needs, fits_for(draft, snapshot, draft.now), strict=True):
+        if fit.reason:
+            yield Unmet(jobs=need.jobs, count=need.count, reason=fit.reason)
+
+
+def _failed_to_join(machine: Machine, snapshot: NodeHealth) -> bool:
+    """Closing the node would leave its job waiting for it until the scheduler's own timeout."""
+    has_failed = machine.reason is not None and machine.reason.kind in ("boot", "unhealthy")
+    return machine.node in snapshot.starting and machine.state is MachineState.DRAINING and has_failed
 
 
 def _awaits_closing(node: Node) -> bool:

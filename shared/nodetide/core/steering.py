@@ -25,6 +25,7 @@ def on_reset(draft: Draft, fact: Reset) -> None:
     pool.no_bulk_before = None
     theirs = [entry for each in offerings_of(draft.cluster, fact.pool) for entry in covering(draft, fact.pool, each)]
     draft.ledger.set_aside = [entry for entry in draft.ledger.set_aside if entry not in theirs]
+    draft.ledger.quotas = []
     causes = {entry.reason.code for entry in theirs}
     draft.ledger.shortfalls = [each for each in draft.ledger.shortfalls if each.reason.code not in causes]
     draft.tell_head()

@@ -5,11 +5,12 @@ from collections import defaultdict
 from collections.abc import Iterator, Mapping
 
 from nodetide.adapters.management.market import Market, OnSale
+from nodetide.core.quotas import quota_use
 from nodetide.doctor.findings import Finding, problem, warning
 from nodetide.doctor.survey import Survey
 from nodetide.model.cluster import Placement, Pool
 
-_REGIONAL, _SPOT, _OWN_LIMIT = "cores", "lowprioritycores", "max_cores"
+_OWN_LIMIT = "max_cores"
 # Whether spot, in the order in which they are tried.
 _LANES = {"regular": [False], "spot": [True], "spot-first": [True, False]}
 
@@ -73,5 +74,4 @@ def _fill(pool: Pool, sizes: Mapping[str, OnSale], free: dict[str, float]) -> tu
 
 
 def _draws(size: OnSale, is_spot: bool) -> dict[str, int]:
-    quotas = [_SPOT] if is_spot else [_REGIONAL, size.facts.family.lower()]
-    return dict.fromkeys(quotas, size.quota_cores) | {_OWN_LIMIT: size.facts.vcpus}
+    return {name.lower(): use for name, use in quota_use(size.facts, is_spot).items()} | {_OWN_LIMIT: size.facts.vcpus}

@@ -6,15 +6,23 @@ from collections.abc import Iterator
 
 from nodetide.doctor.findings import Finding, problem, warning
 from nodetide.head.home import home
-from nodetide.head.slurm.commands import SlurmCommands
-from nodetide.head.slurm.conf import SHORTEST_SUSPEND_TIME, SUSPEND_TIMEOUT, partition_of
-from nodetide.head.slurm.scripts import hook_paths
-from nodetide.head.slurm.site import read_site_conf
+from nodetide.head.slurm.commands import Release, SlurmCommands
+from nodetide.head.slurm.conf import (
+    OLDEST_RELEASE,
+    REQUEUE_ANY_JOB,
+    REQUEUES_ANY_JOB_FROM,
+    SHORTEST_SUSPEND_TIME,
+    SHOWS_CLOUD_NODES_FROM,
+    SUSPEND_TIMEOUT,
+    partition_of,
+)
+from nodetide.head.slurm.scripts import SEVERAL_PROLOGS_FROM, hook_paths, prolog_path
+from nodetide.head.slurm.setup import release_here, wants_prolog
+from nodetide.head.slurm.site import SiteConf, read_site_conf
 from nodetide.model.cluster import ClusterSpec
 from nodetide.model.hostlist import fold
 
 _PROGRAMS = {"resume": "ResumeProgram", "suspend": "SuspendProgram", "resume-fail": "ResumeFailProgram"}
-_WORDS = {"PrivateData": "cloud", "SlurmctldParameters": "idle_on_node_suspend"}
 _SLURMS_DEFAULTS = {"resumetimeout": "60", "suspendtimeout": "30"}
 
 
@@ -29,7 +37,10 @@ def configuration(spec: ClusterSpec) -> Iterator[Finding]:
     user, owner = site.settings.get("slurmuser", "root"), home().stat().st_uid
     if user != "root" and user not in (each.pw_name for each in pwd.getpwall() if each.pw_uid == owner):
         yield problem("WrongOwner", f"Slurm runs the hooks as {user}, who does not own {home()}.", renew)
-    for key, word in _WORDS.items():
+    release = release_here()
+    yield from _for_this_release(spec, site, release)
+    words = {"PrivateData": "cloud"} if release < SHOWS_CLOUD_NODES_FROM else {}
+    for key, word in (words | {"SlurmctldParameters": "idle_on_node_suspend"}).items():
         if word not in site.words(key.lower()):
             advice = f"Slurm keeps only the last {key} line. Add {word} to that one."
             yield problem("SettingLost", f"{key} lacks {word}.", advice)
@@ -43,6 +54,26 @@ def configuration(spec: ClusterSpec) -> Iterator[Finding]:
         yield problem("NotRestarted", f"slurmctld runs with another ResumeProgram than {site.path} has.", "Restart it.")
     if unknown := [node for pool in spec.pools for node in spec.node_names(pool) if node not in known]:
         yield problem("NodesUnknown", f"slurmctld does not know {fold(unknown)}.", renew)
+
+
+def _for_this_release(spec: ClusterSpec, site: SiteConf, release: Release) -> Iterator[Finding]:
+    if release < OLDEST_RELEASE:
+        yield problem("SlurmTooOld", "This is Slurm {}.{:02}.".format(*release), "nodetide needs 22.05 or later.")
+    ours = str(prolog_path())
+    # An older Slurm runs only the last.
+    in_effect = site.prologs if release >= SEVERAL_PROLOGS_FROM else site.prologs[-1:]
+    if ours in in_effect and not os.access(ours, os.X_OK):
+        yield problem("HookMissing", f"{ours} is missing or cannot be run, so every job fails.", _renew(spec))
+    elif ours not in in_effect and wants_prolog(spec.name, site):
+        message = "Slurm does not run nodetide's PrologSlurmctld, so a job waits up to 30 s after its nodes are up."
+        advice = "Put the Include line after the site's own PrologSlurmctld." if ours in site.prologs else _renew(spec)
+        yield warning("NoProlog", message, advice)
+    if release >= REQUEUES_ANY_JOB_FROM and REQUEUE_ANY_JOB not in site.words("schedulerparameters"):
+        message = "While the head service is down, a --no-requeue job ends if its node does not come up."
+        yield warning("JobsMayBeLost", message, f"Add {REQUEUE_ANY_JOB} to SchedulerParameters.")
+    for key in ("RebootProgram", "ResumeTimeout", "SchedulerParameters"):
+        if site.own.get(key.lower()) not in (None, site.settings.get(key.lower())):
+            yield problem("SettingLost", f"nodetide's default for {key} overrides the site's own.", _renew(spec))
 
 
 def timeouts(spec: ClusterSpec) -> Iterator[Finding]:

@@ -14,8 +14,8 @@ from nodetide.head.home import home, log_path, private_folder, write_atomically
 from nodetide.head.link import Link
 from nodetide.head.outbox import Outbox
 from nodetide.head.profile import Profile, profile_path, read_profile
-from nodetide.head.slurm.conf import gres_lines, slurm_conf
-from nodetide.head.slurm.scripts import write_hook_scripts
+from nodetide.head.slurm.conf import SHOWS_CLOUD_NODES_FROM, gres_lines
+from nodetide.head.slurm.setup import release_here, set_up
 from nodetide.head.slurm.site import SiteConf, read_site_conf
 from nodetide.head.unit import systemd_unit
 from nodetide.model.errors import BadInput, OperationFailed
@@ -40,6 +40,8 @@ class Options:
     # Include the lines in slurm.conf, and restart slurmctld.
     activate: bool = False
     default_pool: str | None = None
+    # None leaves it as it was.
+    prolog: bool | None = None
 
 
 @dataclass
@@ -125,22 +127,24 @@ def _check(layout: Layout, account: pwd.struct_passwd, options: Options) -> None
 
 def _check_nothing_is_overridden(site: SiteConf) -> None:
     """Slurm keeps only the last line for a key."""
-    if own := [key for key in _SET_BY_OUR_LINES if key.lower() in site.settings]:
+    ours = [key for key in _SET_BY_OUR_LINES if key.lower() in site.settings]
+    if own := [key for key in ours if key != "PrivateData" or release_here() < SHOWS_CLOUD_NODES_FROM]:
         advice = "Leave --activate out, add the Include line yourself, and join or remove those settings."
         raise BadInput(f"{site.path} sets {', '.join(own)}, which nodetide's lines would override. {advice}")
 
 
 def _configure_slurm(site: SiteConf, layout: Layout, options: Options, done: Installed) -> bool:
     """Returns whether slurmctld must be restarted."""
-    spec, hooks = layout.spec, write_hook_scripts()
-    done.files += hooks.values()
+    spec = layout.spec
+    lines, scripts, notes = set_up(layout, site, options.default_pool or _default_pool(site, layout), options.prolog)
+    done.files += scripts
+    done.steps += notes
     if layout.surplus:
         nodes = fold(layout.surplus)
         done.steps.append(f"Run this again once {nodes} have drained. Slurm would end their jobs, so its lines stay.")
         return False
     path = _lines_file(site, spec.name)
     before = path.read_text(errors="replace") if path.exists() else ""
-    lines = slurm_conf(spec, layout.sizes, hooks, options.default_pool or _default_pool(site, layout))
     write_atomically(path, lines, mode=0o644)
     done.files.append(path)
     if gpus := gres_lines(spec, layout.sizes):

@@ -20,7 +20,10 @@ from nodetide.head.outbox import Outbox
 from nodetide.head.profile import read_profile
 from nodetide.head.slurm.commands import SlurmCommands
 from nodetide.head.slurm.memory import MemoryFile
+from nodetide.head.slurm.prolog import PrologFiles
 from nodetide.head.slurm.scheduler import Slurm
+from nodetide.head.slurm.setup import follow_site_prolog
+from nodetide.head.slurm.snapshot import seconds_to_next
 from nodetide.head.state_file import StateFile
 from nodetide.model.errors import BadInput, OperationFailed
 from nodetide.model.events import NodeHealth, NodeHealthEvent, source_of
@@ -34,6 +37,7 @@ _PAUSE_AFTER_FAILURE = 1.0
 _HEARTBEAT = 60
 # Where no scheduler shows that machines have come or gone.
 _HOSTS_PAUSE = 5
+_SITE_CONF_PAUSE = 2
 
 
 class Scheduler(Protocol):
@@ -65,7 +69,7 @@ class Service:
             raise OperationFailed(f"A service for {self._outbox.cluster} is already running on this machine.")
         log.info("Serving cluster %s", self._outbox.cluster)
         # Each has its own thread and link, so that a slow scheduler or API never delays a hook's event.
-        helpers = [self._in_background(step) for step in (self._ship, self._keep_hosts)]
+        helpers = [self._in_background(step) for step in (self._ship, self._keep_hosts, self._keep_prolog)]
         self._repeat(self._tend, self._link)
         for helper in helpers:
             helper.join(timeout=5)
@@ -112,10 +116,17 @@ class Service:
         # A large cluster is slow to list, and is asked less often.
         return max(_BUSY_PAUSE, 5 * (time.monotonic() - started))
 
+    def _keep_prolog(self, link: Link) -> float:
+        if link.identity().scheduler != "slurm":
+            return _HEARTBEAT
+        follow_site_prolog()
+        return _SITE_CONF_PAUSE
+
     @cached_property
     def _scheduler(self) -> Scheduler | None:
         if self._link.identity().scheduler == "slurm":
-            return Slurm(self._outbox.cluster, MemoryFile(self._outbox.folder / "slurm.json"), SlurmCommands())
+            file, prologs = MemoryFile(self._outbox.folder / "slurm.json"), PrologFiles(self._outbox.cluster)
+            return Slurm(self._outbox.cluster, file, SlurmCommands(), prologs)
         log.info("This cluster's scheduler posts its own events, so there is only the outbox and the hosts files.")
         return None
 
@@ -153,13 +164,17 @@ class Service:
         snapshot, changed = scheduler.look(stamp)
         now = time.monotonic()
         # A large controller is slow to answer, and is asked less often.
-        self._next_look = now + max(1, 10 * (now - started))
+        # A node that has its address is about to register, and its job waits for us to see that.
+        is_expectant = bool(snapshot.starting & snapshot.addressed)
+        self._next_look = now + max(0.3 if is_expectant else 1, 10 * (now - started))
         if snapshot.addressed != self._addressed:
             self._addressed = snapshot.addressed
             self._hosts_may_differ.set()
         if changed or asked:
-            self._next_heartbeat, self._quiet_from = 0, now + 10
+            self._next_heartbeat = 0
+        if changed or asked or is_expectant:
+            self._quiet_from = now + 10
         if now >= self._next_heartbeat:
             source = source_of(self._outbox.cluster)
             self._link.send(NodeHealthEvent(id=str(uuid.uuid4()), source=source, time=stamp, data=snapshot))
-            self._next_heartbeat = now + _HEARTBEAT
+            self._next_heartbeat = now + seconds_to_next(snapshot)

@@ -1,7 +1,5 @@
 """One event as several. Their ids follow from its own, so that sending it twice is still harmless."""
 
-from collections import Counter
-
 from nodetide.model import events, signing
 from nodetide.model.errors import BadInput
 from nodetide.model.hostlist import expand, in_order
@@ -11,11 +9,9 @@ def by_job(event: events.Event, jobs: list[str]) -> list[events.Event]:
     """An all-or-nothing scale-up for each job, and a plain one for the other nodes."""
     if not isinstance(event, events.ScaleUpEvent) or not jobs:
         return [event]
-    groups = [expand(job) & event.data.nodes for job in jobs]
-    users = Counter(node for group in groups for node in group)
-    # One job's failure must not take a node from another that shares it.
-    own = [{node for node in group if users[node] == 1} for group in groups]
-    whole = [events.ScaleUp(nodes=nodes, all_or_nothing=True) for nodes in own if len(nodes) > 1]
+    # Nodes that two jobs share are in both events, so that neither job gets VMs unless all its nodes fit.
+    groups = dict.fromkeys(frozenset(expand(job) & event.data.nodes) for job in jobs)
+    whole = [events.ScaleUp(nodes=set(nodes), all_or_nothing=True) for nodes in groups if len(nodes) > 1]
     rest = event.data.nodes.difference(*(data.nodes for data in whole))
     parts = [*whole, *([events.ScaleUp(nodes=rest)] if rest else [])]
     return [event.model_copy(update={"id": f"{event.id}.{n}", "data": data}) for n, data in enumerate(parts, 1)]
@@ -30,7 +26,6 @@ def parts_of(event: events.Event) -> list[events.Event]:
         raise BadInput(f"The event is larger than {signing.MAX_PAYLOAD_BYTES // 1024} KiB.")
     parts = []
     for suffix, half in (("a", nodes[: len(nodes) // 2]), ("b", nodes[len(nodes) // 2 :])):
-        lists = {name: value.intersection(half) for name, value in event.data if isinstance(value, set)}
-        data = event.data.model_copy(update=lists)
+        data = event.data.only_about(set(half))
         parts += parts_of(event.model_copy(update={"id": f"{event.id}.{suffix}", "data": data}))
     return parts

@@ -3,6 +3,7 @@
 import shutil
 import subprocess
 import sys
+import time
 from collections.abc import Iterator
 from pathlib import Path
 
@@ -12,6 +13,7 @@ from nodetide.head.client import Client
 from nodetide.head.home import home
 from nodetide.head.link import Link
 from nodetide.head.slurm.conf import partition_of
+from nodetide.head.slurm.prolog import PrologFiles
 from nodetide.head.state_file import StateFile
 from nodetide.local.private_slurm import PrivateSlurm
 from nodetide.local.processes import Pid, start_detached, stop
@@ -21,6 +23,7 @@ from nodetide.model.errors import OperationFailed
 from nodetide.model.hostlist import fold
 
 _NODETIDE = [sys.executable, "-P", "-m", "nodetide"]
+_START_SECONDS = 60
 _KEPT_UP = "SuspendExcNodes="
 
 
@@ -79,11 +82,9 @@ class LocalSlurm:
             yield from self._renew_lines(name)
         self._file.save()
         self.start()
-        for name in chosen.lines:
+        for name in chosen.lines if _joined(chosen.lines) else ():
             if f"head-{name}" not in self.pids():
-                command = [*_NODETIDE, "head", "run", name]
-                chosen.services[name] = start_detached(command, self._variables(), self.folder / f"head-{name}.log")
-                self._file.save()
+                self._start_service(name)
 
     def stop(self) -> None:
         for service in self._chosen.services.values():
@@ -93,6 +94,20 @@ class LocalSlurm:
     def pids(self) -> dict[str, Pid]:
         services = {f"head-{name}": pid for name, pid in self._chosen.services.items() if pid.process()}
         return self.controller.pids() | services
+
+    def _start_service(self, name: str) -> None:
+        """Returns once it has looked at Slurm, so that the very first job is spared Slurm's periodic check."""
+        first_sign, log = PrologFiles(name).time_limit, self.folder / f"head-{name}.log"
+        first_sign.unlink(missing_ok=True)
+        service = self._chosen.services[name] = start_detached(
+            [*_NODETIDE, "head", "run", name], self._variables(), log
+        )
+        self._file.save()
+        give_up_at = time.monotonic() + _START_SECONDS
+        while "NodeName=" in self._chosen.lines[name] and not first_sign.exists():
+            if not service.process() or time.monotonic() > give_up_at:
+                raise OperationFailed(f"The head service of {name} did not start. See {log}.")
+            time.sleep(0.05)
 
     def _renew_lines(self, name: str) -> Iterator[str]:
         layout, known = Link(name).layout(), self._chosen.lines

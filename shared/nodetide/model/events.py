@@ -13,7 +13,7 @@ from nodetide.model.errors import BadInput
 from nodetide.model.faults import Faulty, did_you_mean, faults_of
 from nodetide.model.hostlist import Hosts, fold
 from nodetide.model.hostlist_syntax import MAX_HOSTS
-from nodetide.model.reasons import Unmet
+from nodetide.model.reasons import JobNumbers, Unmet
 from nodetide.model.terms import Environment, Tags
 from nodetide.model.values import MAX_POOLS, MAX_SIZES, Count, Name, SizeName
 
@@ -31,6 +31,9 @@ class EventData(BaseModel):
 
     def named_nodes(self) -> set[str]:
         return set().union(*(value for _, value in self if isinstance(value, set)))
+
+    def only_about(self, nodes: set[str]) -> Self:
+        return self.model_copy(update={name: value & nodes for name, value in self if isinstance(value, set)})
 
 
 class ScaleUp(EventData):
@@ -91,6 +94,27 @@ class Definition(BaseModel):
     memory_mib: Count
 
 
+class OutOfService(BaseModel):
+    """Nodes that the scheduler gives no job, for a cause that is not ours."""
+
+    nodes: Hosts
+    # `invalid` is a daemon whose registration was refused.
+    state: Literal["down", "drain", "maint", "invalid"]
+    reason: Annotated[str, Field(max_length=300)]
+
+
+def among(entries: list[OutOfService], nodes: set[str]) -> list[OutOfService]:
+    return [each.model_copy(update={"nodes": each.nodes & nodes}) for each in entries if each.nodes & nodes]
+
+
+class Need(BaseModel):
+    """Jobs that a limit or a quota has turned away, and that each need this many nodes of these pools."""
+
+    nodes: Annotated[dict[Name, Annotated[int, Field(ge=1, le=MAX_HOSTS)]], Field(max_length=MAX_POOLS)]
+    jobs: JobNumbers
+    count: Count
+
+
 class NodeHealth(EventData):
     busy: Hosts = set()
     idle: Hosts = set()
@@ -113,6 +137,16 @@ class NodeHealth(EventData):
     can_pause: bool = False
     definitions: Annotated[dict[Name, Definition], Field(max_length=MAX_POOLS)] = {}
     unmet: Annotated[list[Unmet], Field(max_length=50)] = []
+    out_of_service: Annotated[list[OutOfService], Field(max_length=50)] = []
+    needs: Annotated[list[Need], Field(max_length=50)] = []
+    # Of the overdue nodes, those that each job with several waits for.
+    overdue_jobs: list[Hosts] = []
+
+    def only_about(self, nodes: set[str]) -> Self:
+        part = super().only_about(nodes)
+        part.out_of_service = among(self.out_of_service, nodes)
+        part.overdue_jobs = [job & nodes for job in self.overdue_jobs if job & nodes]
+        return part
 
     @model_validator(mode="after")
     def _no_contradiction(self) -> Self:

@@ -1,7 +1,9 @@
 """Why something failed, in a form that a person can act on."""
 
 import re
-from typing import Literal
+from collections.abc import Iterable
+from itertools import groupby
+from typing import Annotated, Literal
 
 from pydantic import BaseModel, ConfigDict, Field, field_validator
 
@@ -36,11 +38,24 @@ class Reason(BaseModel):
         return f"{message[: MAX_MESSAGE_LENGTH - _TAIL_LENGTH - 5]} ... {message[-_TAIL_LENGTH:]}"
 
 
+# Such as 4-7,9. A long list is cut short, so it comes with a count.
+JobNumbers = Annotated[str, Field(pattern=r"^\d{1,18}([,-]\d{1,18})*$", max_length=2000)]
+
+
+def job_numbers(numbers: Iterable[int], most_characters: int) -> str:
+    text = ""
+    for _, run in groupby(enumerate(sorted(set(numbers))), key=lambda pair: pair[1] - pair[0]):
+        first, *rest = (number for _, number in run)
+        text += f",{first}-{rest[-1]}" if rest else f",{first}"
+        if len(text) > most_characters:
+            break
+    return text[1:]
+
+
 class Unmet(BaseModel):
     """Waiting jobs for which no node is started."""
 
-    # Their numbers, such as 4-7,9. A long list is cut short, and `count` has them all.
-    jobs: str = Field(pattern=r"^\d{1,18}([,-]\d{1,18})*$", max_length=2000)
+    jobs: JobNumbers
     count: int
     reason: Reason
 

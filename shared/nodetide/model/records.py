@@ -8,7 +8,7 @@ from pydantic import BaseModel, ConfigDict
 
 from nodetide.model.callers import Signature
 from nodetide.model.cluster import ClusterSpec
-from nodetide.model.events import Definition
+from nodetide.model.events import Definition, OutOfService
 from nodetide.model.hostlist import Hosts
 from nodetide.model.reasons import Reason, Unmet
 from nodetide.model.terms import Terms
@@ -23,6 +23,8 @@ class SizeFacts(BaseModel):
     memory_gib: float
     # Sizes of one family share a quota.
     family: str = ""
+    # Only where it differs: a constrained size counts against quota with all the vCPUs that it is named for.
+    quota_vcpus: int | None = None
     gpus: int = 0
     most_data_disks: int | None = None
     # What the catalogue says that it cannot do, in the words of `core.fitness`.
@@ -125,6 +127,25 @@ class Losses(BaseModel):
     nodes: Hosts
 
 
+class VmCount(BaseModel):
+    """Machines that are not gone, how many of them Azure has created, and how many are being deleted."""
+
+    machines: int = 0
+    created: int = 0
+    deleting: int = 0
+
+
+class Quota(BaseModel):
+    """In vCPUs."""
+
+    region: str
+    name: str
+    limit: int
+    # In use by VMs that are not this cluster's.
+    others: int = 0
+    read_at: datetime
+
+
 class PoolLedger(BaseModel):
     # Nodes that have a machine which is not yet being deleted, and those of them that are draining or kept.
     occupied: Hosts = set()
@@ -132,6 +153,8 @@ class PoolLedger(BaseModel):
     # The slots of those nodes beyond one each, so that a pool without slots has none to count.
     extra_slots: int = 0
     extra_draining: int = 0
+    # By size and priority, with a space between.
+    vms: dict[str, VmCount] = {}
     # Lent nodes take their names in turn, so that a name stays unused for as long as it can.
     last_number: int = 0
     losses: list[Losses] = []
@@ -178,6 +201,7 @@ class Ledger(BaseModel):
     pools: dict[str, PoolLedger] = {}
     grants: list[Grant] = []
     set_aside: list[SetAside] = []
+    quotas: list[Quota] = []
     # Why no machine may start. It is here so that no admission can miss it.
     pause: Reason | None = None
     # The last of each cause, for a few causes.
@@ -239,6 +263,8 @@ class Machine(BaseModel):
     host_key: str | None = None
     # Its agent takes introductions from other nodes.
     listens: bool = False
+    # It is `ready` on record, so that its daemon may start, and is shown as booting until the scheduler has seen that.
+    awaits_registration: bool = False
     # An ill machine stays `ready` on record until it is given up, and takes no new job.
     illness: Illness | None = None
     healthy_as_of: datetime | None = None
@@ -277,6 +303,10 @@ class Machine(BaseModel):
     @property
     def is_starting(self) -> bool:
         return self.state in (MachineState.PLANNED, MachineState.LAUNCHING, MachineState.BOOTING)
+
+    @property
+    def is_on_its_way(self) -> bool:
+        return self.is_starting or (self.state is MachineState.READY and self.awaits_registration)
 
     @property
     def is_leaving(self) -> bool:
@@ -395,6 +425,7 @@ class Head(BaseModel):
     unavailable: Hosts = set()
     definitions: dict[str, Definition] = {}
     unmet: list[Unmet] = []
+    out_of_service: list[OutOfService] = []
 
 
 class NextPass(BaseModel):

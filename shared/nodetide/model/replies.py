@@ -38,11 +38,21 @@ class Hold(BaseModel):
     reason: Reason
 
 
+class Fit(BaseModel):
+    """Of the waiting jobs that need these nodes, so many may go on."""
+
+    nodes: dict[str, int]
+    count: int
+    # What the others wait for.
+    reason: Reason | None = None
+
+
 class Reply(BaseModel):
     format: Literal[1] = 1
     orders: list[Order] = []
     # All that are in force. The replies to one snapshot replace those to the one before.
     holds: list[Hold] = []
+    fits: list[Fit] = []
     # The time of the snapshot that the orders answer, by the head's own clock.
     basis: AwareDatetime | None = None
     wants_snapshot: bool = False
@@ -50,7 +60,7 @@ class Reply(BaseModel):
 
     def halves(self) -> list["Reply"]:
         """Holds go first: a job that an order requeues must find them in place."""
-        items: list[Hold | Order] = [*self.holds, *self.orders]
+        items: list[Hold | Order | Fit] = [*self.holds, *self.orders, *self.fits]
         if len(items) == 1 and self.holds:
             names = sorted(self.holds[0].nodes)
             items = [self.holds[0].model_copy(update={"nodes": set(names[start::2])}) for start in (0, 1)]
@@ -58,6 +68,7 @@ class Reply(BaseModel):
             Reply(
                 holds=[item for item in half if isinstance(item, Hold)],
                 orders=[item for item in half if isinstance(item, Order)],
+                fits=[item for item in half if isinstance(item, Fit)],
                 basis=self.basis,
             )
             for half in (items[: len(items) // 2], items[len(items) // 2 :])

@@ -14,12 +14,13 @@ from nodetide.model.errors import OperationFailed
 RECORDS_TABLE = "nodetide"
 HISTORY_TABLE = "nodetidehistory"
 
-FORMAT = 3
+FORMAT = 4
 # Entry n rewrites the JSON of a format-n record, given the name of its class, as format n + 1.
 MIGRATIONS: dict[int, Callable[[str, dict[str, Any]], dict[str, Any]]] = {
-    # Formats 2 and 3 only added fields, each with a default.
+    # Formats 2 to 4 only added fields, each with a default.
     1: lambda _, document: document,
     2: lambda _, document: document,
+    3: lambda _, document: document,
 }
 
 CLUSTER = "cluster"

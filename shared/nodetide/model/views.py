@@ -228,7 +228,10 @@ class Enrolment(BaseModel):
 
 
 class Report(BaseModel):
-    status: Literal["ready", "failed", "evicted", "unhealthy", "healthy"]
+    # `started`: the daemon runs. The answer is `wait` until the scheduler has seen it.
+    status: Literal["ready", "started", "failed", "evicted", "unhealthy", "healthy"]
+    # With `ready`: the agent has a daemon to start, and can wait for its registration.
+    has_daemon: bool = False
     step: str = Field("", pattern=r"^[\w -]{0,40}$")
     detail: str = ""
     output: str = Field("", max_length=100_000)
@@ -249,3 +252,5 @@ class Verdict(BaseModel):
     """What an agent is to do next: go on, ask again in a moment, or give up."""
 
     next: Literal["proceed", "wait", "stop"]
+    # The scheduler has yet to see the daemon, so the agent is to report `started` until it has.
+    awaits_registration: bool = False

@@ -1,5 +1,6 @@
 """The cloud model: what Compute does with VMs, as far as its documentation says. Time is in Unix seconds."""
 
+from collections import Counter
 from collections.abc import Callable, Iterable
 from dataclasses import dataclass
 from ipaddress import ip_address
@@ -20,6 +21,7 @@ from nodetide.sim.vm_request import VmRequest, read_request
 PAGE_SIZE, _PARTS_PER_PAGE = 100, 1000
 _NIC_RESERVED_SECONDS = 180
 _RESERVED_ADDRESSES = 3
+_AMPLE_QUOTA = 100_000
 _CALLS_OF: dict[Limit, Calls] = {arm.WRITES: "create", arm.DELETES: "delete", arm.READS: "read"}
 
 Page = tuple[list[dict[str, Any]], str | None]
@@ -135,6 +137,29 @@ class CloudModel:
     def skus(self, subscription: str, location: str) -> list[dict[str, Any]]:
         self.throttle(subscription, arm.READS)
         return sku_documents(location)
+
+    def usages(self, subscription: str) -> list[dict[str, Any]]:
+        self.throttle(subscription, arm.READS)
+        used = Counter[str]()
+        for vm in self.vms.values():
+            sku = SKUS[vm.size.lower()]
+            used.update(
+                dict.fromkeys([SPOT_QUOTA] if vm.priority == "spot" else [REGIONAL_QUOTA, sku.family], sku.vcpus)
+            )
+        names = {
+            REGIONAL_QUOTA: ("cores", "Total Regional vCPUs"),
+            SPOT_QUOTA: ("lowPriorityCores", "Total Regional Spot vCPUs"),
+        }
+        names |= {sku.family: (sku.family, f"{sku.family} vCPUs") for sku in SKUS.values()}
+        return [
+            {
+                "name": {"value": value, "localizedValue": title},
+                "unit": "Count",
+                "limit": self.faults.quotas.get(quota, _AMPLE_QUOTA),
+                "currentValue": used[quota],
+            }
+            for quota, (value, title) in names.items()
+        ]
 
     def parts_page(self, subscription: str, group: str, after: str = "") -> Page:
         """Resource Manager's list of NICs, disks and groupings. It does not say which are in use."""

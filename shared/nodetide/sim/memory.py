@@ -10,7 +10,15 @@ from functools import partial
 from itertools import count
 from typing import Any
 
-from nodetide.adapters.compute_answers import read_error, read_failure, read_parts, read_set, read_size, read_vm
+from nodetide.adapters.compute_answers import (
+    read_error,
+    read_failure,
+    read_parts,
+    read_quotas,
+    read_set,
+    read_size,
+    read_vm,
+)
 from nodetide.adapters.vm_body import grouping_body, set_body, vm_body
 from nodetide.control.ports import (
     MAX_TRANSACTION_ROWS,
@@ -26,6 +34,7 @@ from nodetide.control.ports import (
     SetState,
     Vm,
 )
+from nodetide.core.facts import QuotaUsage
 from nodetide.model.reasons import Reason
 from nodetide.model.records import SizeFacts
 from nodetide.model.rows import Row
@@ -203,6 +212,10 @@ class ModelCloud:
     def sizes(self, subscription: str, location: str) -> list[SizeFacts]:
         with _classified():
             return [size for size in map(read_size, self._model.skus(subscription, location)) if size]
+
+    def quotas(self, subscription: str, location: str) -> dict[str, QuotaUsage]:
+        with _classified():
+            return read_quotas(self._model.usages(subscription))
 
 
 def _all(page_after: Callable[[str], Page]) -> list[dict[str, Any]]:

@@ -5,17 +5,16 @@ from dataclasses import dataclass
 from azure.mgmt.compute import ComputeManagementClient
 from azure.mgmt.compute.models import ResourceSku
 
-from nodetide.adapters.compute_answers import read_size, read_vm
+from nodetide.adapters.compute_answers import read_quotas, read_size, read_vm
 from nodetide.adapters.management.azure import Azure, as_admin, if_there
 from nodetide.control.ports import Vm
+from nodetide.core.facts import QuotaUsage
 from nodetide.model.records import SizeFacts
 
 
 @dataclass(frozen=True)
 class OnSale:
     facts: SizeFacts
-    # A constrained size counts against quota with all the vCPUs that it is named for.
-    quota_cores: int
     # Azure's reason, if this subscription may not have it in the region.
     withheld: str | None
     zones: set[str]
@@ -24,13 +23,6 @@ class OnSale:
     generations: set[str]
     architecture: str
     disk_controllers: set[str]
-
-
-@dataclass(frozen=True)
-class Quota:
-    title: str
-    limit: int
-    used: int
 
 
 class Market:
@@ -44,13 +36,10 @@ class Market:
         found = (_on_sale(sku) for sku in skus if sku.resource_type == "virtualMachines")
         return {each.facts.name.lower(): each for each in found if each}
 
-    def quotas(self, location: str) -> dict[str, Quota]:
+    def quotas(self, location: str) -> dict[str, QuotaUsage]:
         """Likewise."""
         with as_admin():
-            return {
-                (each.name.value or "").lower(): Quota(each.name.localized_value or "", each.limit, each.current_value)
-                for each in self._client.usage.list(location)
-            }
+            return read_quotas(self._client.usage.list(location))
 
     def vms(self, group: str | None = None) -> list[Vm]:
         machines = self._client.virtual_machines
@@ -77,7 +66,6 @@ def _on_sale(sku: ResourceSku) -> OnSale | None:
             zones -= set(restriction.restriction_info.zones or [])
     return OnSale(
         facts=facts,
-        quota_cores=int(able.get("vCPUs", facts.vcpus)),
         withheld=withheld,
         zones=zones,
         takes_spot=able.get("LowPriorityCapable") != "false",

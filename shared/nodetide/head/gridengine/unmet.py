@@ -2,9 +2,8 @@
 
 from collections import defaultdict
 from collections.abc import Iterable
-from itertools import groupby
 
-from nodetide.model.reasons import Reason, Unmet
+from nodetide.model.reasons import Reason, Unmet, job_numbers
 
 _MOST_CAUSES, _MOST_CHARACTERS = 12, 1200
 
@@ -54,14 +53,7 @@ class UnmetJobs:
         """Jobs that can never fit come first, since only we can explain those."""
         found = ((reason, sorted(set(jobs))) for reason, jobs in self._jobs.items() if jobs)
         ranked = sorted(found, key=lambda pair: (pair[0].code != "JobNeverFits", -len(pair[1]), pair[1][0]))
-        return [Unmet(jobs=_ranges(jobs), count=len(jobs), reason=reason) for reason, jobs in ranked[:_MOST_CAUSES]]
-
-
-def _ranges(numbers: list[int]) -> str:
-    text = ""
-    for _, run in groupby(enumerate(numbers), key=lambda pair: pair[1] - pair[0]):
-        first, *rest = (number for _, number in run)
-        text += f",{first}-{rest[-1]}" if rest else f",{first}"
-        if len(text) > _MOST_CHARACTERS:
-            break
-    return text[1:]
+        return [
+            Unmet(jobs=job_numbers(jobs, _MOST_CHARACTERS), count=len(jobs), reason=reason)
+            for reason, jobs in ranked[:_MOST_CAUSES]
+        ]

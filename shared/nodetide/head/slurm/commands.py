@@ -2,84 +2,158 @@
 
 import os
 import re
-from collections.abc import Mapping, Sequence
+from collections.abc import Collection, Mapping, Sequence
+from datetime import UTC, datetime
 from typing import NamedTuple
 
 from nodetide.head.programs import run_program
 from nodetide.head.slurm.nodes import SlurmNode
 from nodetide.model.errors import OperationFailed
-from nodetide.model.hostlist import expand
+from nodetide.model.hostlist import expand, fold
 from nodetide.model.names import pool_of
 
 # One argument holds 128 KiB.
-_NODES_PER_UPDATE = 1000
+_NAMES_PER_UPDATE = 1000
 # A reason may hold anything, so a row has an ending of its own.
 _ROW_END = "|~\n"
 _NODE_ROW = re.compile(r"([^|\s]+)\|([^|\s]+)\|(\d+)\|(\d+)\|(.*)", re.DOTALL)
-_NOT_STARTED = ("PENDING", "CONFIGURING")
+# No name or comment, which users write and could make look like further rows.
+_JOB_COLUMNS = (
+    *("JobArrayID", "State", "NodeList", "JobID", "BatchFlag"),
+    *("Requeue", "PriorityLong", "NumNodes", "Partition", "StartTime"),
+)
+
+Release = tuple[int, int]
 
 
 class Job(NamedTuple):
+    # As scontrol takes it: 7, 7_3 for an array's task, or 7+1 for a part of a heterogeneous job.
     id: str
     state: str
     nodes: set[str]
+    # SLURM_JOB_ID, which each task and part has of its own.
+    number: str = "0"
+    is_batch: bool = True
+    may_requeue: bool = True
+    is_held: bool = False
+    node_count: str = "1"
+    partitions: str = ""
+    allocated_at: datetime | None = None
+
+    @property
+    def awaits_its_nodes(self) -> bool:
+        return self.state == "CONFIGURING"
+
+    @property
+    def has_started(self) -> bool:
+        return self.state not in ("PENDING", "CONFIGURING")
 
 
 class SlurmCommands:
     def nodes(self, cluster: str) -> dict[str, SlurmNode]:
-        """The cluster's nodes. Output that is cut off or unreadable is an error, never "no jobs"."""
+        """The cluster's nodes. Output that is cut off or unreadable is an error."""
         columns = f"NodeList:|,StateComplete:|,CPUs:|,Memory:|,Reason:{_ROW_END.strip()}"
         *rows, rest = self._run("sinfo", "--noheader", "--all", "--Node", f"--Format={columns}").split(_ROW_END)
         matches = [_NODE_ROW.fullmatch(row) for row in rows]
         if rest or not all(matches):
-            raise OperationFailed("The output of sinfo is cut off or unreadable. nodetide needs Slurm 21.08 or later.")
-        with_jobs = self._nodes_with_jobs(cluster)
+            raise OperationFailed("The output of sinfo is cut off or unreadable. nodetide needs Slurm 22.05 or later.")
         found = {}
         for name, state, cpus, memory, reason in (match.groups() for match in matches if match):
             flags = frozenset(state.lower().split("+"))
             if pool_of(cluster, name) and "cloud" in flags:
-                said = None if reason == "none" else reason
-                found[name] = SlurmNode(name, flags, said, name in with_jobs, int(cpus), int(memory))
+                found[name] = SlurmNode(name, flags, None if reason == "none" else reason, int(cpus), int(memory))
         return found
+
+    def jobs(self, cluster: str, also: Collection[str] = ()) -> list[Job]:
+        """Those on the cluster's nodes, and those named. Output that is cut off is an error, never "no jobs"."""
+        # squeue otherwise shows an array's waiting tasks as one.
+        each_task = ["--array"] if any("_" in job for job in also) else []
+        columns = ",".join(f"{column}:|" for column in _JOB_COLUMNS)
+        output = self._run("squeue", "--noheader", "--all", *each_task, f"--Format={columns}")
+        rows = [line.split("|") for line in output.splitlines()]
+        if output and not (output.endswith("\n") and all(len(row) == len(_JOB_COLUMNS) + 1 for row in rows)):
+            raise OperationFailed("The output of squeue is cut off or unreadable.")
+        # The parts of a heterogeneous job fail together, wherever they are.
+        return [_job(cluster, *row[:-1]) for row in rows if cluster in row[2] or row[0] in also or "+" in row[0]]
+
+    def release(self) -> Release:
+        """Of the commands, which need no controller to say so."""
+        return release_in(self._run("sinfo", "--version"))
 
     def running_config(self) -> dict[str, str]:
         """The controller's own settings, by their keys in lower case."""
         rows = (line.partition("=") for line in self._run("scontrol", "show", "config").splitlines())
         return {key.strip().lower(): value.strip() for key, equals, value in rows if equals}
 
+    def resume_timeouts(self) -> dict[str, int]:
+        """By partition, of those that have their own."""
+        output = self._run("scontrol", "--oneliner", "--all", "show", "partition")
+        return {name: int(s) for name, s in re.findall(r"(?m)^PartitionName=(\S+) .* ResumeTimeout=(\d+)", output)}
+
+    def maintenance(self) -> dict[str, set[str]]:
+        """The nodes of each maintenance reservation that has begun."""
+        rows = self._run("scontrol", "--oneliner", "show", "reservation").splitlines()
+        found = (
+            re.match(r"ReservationName=(.+?) StartTime=.* Nodes=(\S+) .*MAINT.* State=ACTIVE", row) for row in rows
+        )
+        return {match[1]: expand(match[2]) for match in found if match and match[2] != "(null)"}
+
+    def reserve(self, name: str, nodes: Collection[str]) -> None:
+        """For a minute. The jobs that are on the nodes stay."""
+        settings = ("StartTime=now", "Duration=1", "Users=root", "Flags=IGNORE_JOBS,OVERLAP")
+        self._run("scontrol", "create", "reservation", f"ReservationName={name}", f"Nodes={fold(nodes)}", *settings)
+
+    def end_reservation(self, name: str) -> None:
+        self._run("scontrol", "delete", f"ReservationName={name}")
+
     def update(self, nodes: Sequence[str], *settings: str) -> None:
-        for start in range(0, len(nodes), _NODES_PER_UPDATE):
-            self._run("scontrol", "update", f"NodeName={','.join(nodes[start : start + _NODES_PER_UPDATE])}", *settings)
+        for start in range(0, len(nodes), _NAMES_PER_UPDATE):
+            self._run("scontrol", "update", f"NodeName={','.join(nodes[start : start + _NAMES_PER_UPDATE])}", *settings)
 
     def set_addresses(self, addresses: Mapping[str, str]) -> None:
         names = list(addresses)
-        for start in range(0, len(names), _NODES_PER_UPDATE):
-            some = names[start : start + _NODES_PER_UPDATE]
+        for start in range(0, len(names), _NAMES_PER_UPDATE):
+            some = names[start : start + _NAMES_PER_UPDATE]
             self.update(some, f"NodeAddr={','.join(addresses[name] for name in some)}")
-
-    def jobs(self, cluster: str) -> list[Job]:
-        """Without their comments, which users write and could make look like further rows."""
-        rows = (
-            line.split("|") for line in self._run("squeue", "--noheader", "--all", "--format=%i|%T|%N").splitlines()
-        )
-        return [Job(job, state, expand(nodes) if cluster in nodes else set()) for job, state, nodes in rows]
 
     def comment_of(self, job: str) -> str:
         comment = self._run("squeue", "--noheader", f"--jobs={job}", "--format=%k").removesuffix("\n")
         return "" if comment == "(null)" else comment
 
-    def update_job(self, job: str, setting: str) -> None:
-        self._run("scontrol", "update", f"JobId={job}", setting)
+    def update_job(self, job: str, *settings: str) -> None:
+        self._run("scontrol", "update", f"JobId={job}", *settings)
 
-    def _nodes_with_jobs(self, cluster: str) -> set[str]:
-        output = self._run("squeue", "--noheader", "--all", "--format=%T|%N")
-        if output and not output.endswith("\n"):
-            raise OperationFailed("The output of squeue is cut off.")
-        jobs = (line.partition("|") for line in set(output.splitlines()))
-        lists = (nodes for state, _, nodes in jobs if state not in _NOT_STARTED and cluster in nodes)
-        return set[str]().union(*map(expand, lists))
+    def release_job(self, job: str) -> None:
+        self._run("scontrol", "release", job)
+
+    def notify(self, job: str, message: str) -> None:
+        """`srun` and `salloc` print it."""
+        self._run("scontrol", "notify", job, message)
 
     def _run(self, *command: str) -> str:
         # Such variables would filter or reformat the output.
         environment = {name: value for name, value in os.environ.items() if not name.startswith(("SINFO_", "SQUEUE_"))}
+        environment["SLURM_TIME_FORMAT"] = "%s"
         return run_program(command, environment, "Slurm", "slurmctld").decode(errors="replace")
+
+
+def release_in(text: str) -> Release:
+    if found := re.search(r"(\d+)\.(\d+)", text):
+        return int(found[1]), int(found[2])
+    raise OperationFailed(f"{text.strip()[:60]!r} names no release of Slurm.")
+
+
+def _job(cluster: str, *row: str) -> Job:
+    name, state, nodes, number, is_batch, requeue, priority, node_count, partitions, start = row
+    return Job(
+        id=name,
+        state=state,
+        nodes=expand(nodes) if cluster in nodes else set(),
+        number=number,
+        is_batch=is_batch != "0",
+        may_requeue=requeue != "0",
+        is_held=priority == "0",
+        node_count=node_count,
+        partitions=partitions,
+        allocated_at=datetime.fromtimestamp(int(start), UTC) if start.isdecimal() else None,
+    )

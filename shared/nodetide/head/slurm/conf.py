@@ -1,15 +1,22 @@
 """The lines for slurm.conf and gres.conf."""
 
 import re
-from collections.abc import Mapping
+from collections.abc import Collection, Iterator, Mapping
+from dataclasses import dataclass
 from pathlib import Path
 
 from nodetide.core.minimum import kept_nodes
-from nodetide.model.cluster import ClusterSpec
+from nodetide.head.slurm.commands import Release
+from nodetide.head.slurm.site import UNLESS_THE_SITE_HAS_ONE
+from nodetide.model.cluster import ClusterSpec, Pool
 from nodetide.model.hostlist import fold
 from nodetide.model.records import SizeFacts
 
-# A job can sit on a booted node for 30 s before Slurm starts it, and after a requeue the node may show as idle.
+OLDEST_RELEASE = (22, 5)
+SHOWS_CLOUD_NODES_FROM, FORWARDS_TO_CLOUD_NODES_FROM, REQUEUES_ANY_JOB_FROM = (23, 2), (23, 11), (25, 5)
+# Slurm then requeues even a --no-requeue job whose node does not come up, with no help from the service.
+REQUEUE_ANY_JOB = "requeue_on_resume_failure"
+# Without the prolog, a job can sit on a booted node for 30 s, and after a requeue that node may show as idle.
 SHORTEST_SUSPEND_TIME = 31
 # A node that is resumed sooner than about 15 s after a requeue can be suspended under its job.
 SUSPEND_TIMEOUT = 20
@@ -19,8 +26,23 @@ _RESUME_SLACK = 60
 _AMD_GPUS = re.compile(r"_(MI\d+X?|V620|V710)_|_NV\d+as_v4")
 
 
+@dataclass(frozen=True)
+class Site:
+    """What the lines depend on at the head node. Where that is not known, they suit every supported release."""
+
+    release: Release = OLDEST_RELEASE
+    # The keys that slurm.conf sets itself, in lower case.
+    own_keys: Collection[str] = ()
+    prolog: Path | None = None
+    has_real_vms: bool = True
+
+
 def slurm_conf(
-    spec: ClusterSpec, sizes: Mapping[str, SizeFacts], hooks: Mapping[str, Path], default_pool: str | None = None
+    spec: ClusterSpec,
+    sizes: Mapping[str, SizeFacts],
+    hooks: Mapping[str, Path],
+    default_pool: str | None = None,
+    site: Site = Site(),
 ) -> str:
     lines = [
         f"# Cluster {spec.name}, from `nodetide slurm conf`. The timeouts stand on the partitions,",
@@ -28,12 +50,14 @@ def slurm_conf(
         f"ResumeProgram={_path(hooks['resume'])}",
         f"SuspendProgram={_path(hooks['suspend'])}",
         f"ResumeFailProgram={_path(hooks['resume-fail'])}",
+        *([f"PrologSlurmctld={_path(site.prolog)}"] if site.prolog else []),
         "ResumeRate=0",
         "SuspendRate=0",
-        "TreeWidth=65533",
+        *["TreeWidth=65533"] * (site.release < FORWARDS_TO_CLOUD_NODES_FROM),
+        *(f"{key}={value} {UNLESS_THE_SITE_HAS_ONE}" for key, value in _defaults(spec, site)),
         "",
         "# Slurm keeps only the last line for a key. If slurm.conf has one of these, join the two lists.",
-        "PrivateData=cloud",
+        *["PrivateData=cloud"] * (site.release < SHOWS_CLOUD_NODES_FROM),
         "SlurmctldParameters=idle_on_node_suspend",
     ]
     if gres_lines(spec, sizes):
@@ -64,6 +88,21 @@ def partition_of(spec: ClusterSpec, pool: str) -> str:
     return f"{spec.name}-{pool}" if pool == "default" else pool
 
 
+def _defaults(spec: ClusterSpec, site: Site) -> Iterator[tuple[str, object]]:
+    # Slurm gives a reboot the general ResumeTimeout, and not its partition's.
+    defaults: dict[str, object] = {"ResumeTimeout": max(map(_resume_timeout, spec.pools.values()))}
+    # A VM of the local stack is a process of this machine, which is not to be rebooted.
+    if site.has_real_vms:
+        defaults["RebootProgram"] = "/sbin/reboot"
+    if site.release >= REQUEUES_ANY_JOB_FROM:
+        defaults["SchedulerParameters"] = REQUEUE_ANY_JOB
+    return ((key, value) for key, value in defaults.items() if key.lower() not in site.own_keys)
+
+
+def _resume_timeout(pool: Pool) -> int:
+    return int(pool.boot_timeout.total_seconds()) + _RESUME_SLACK
+
+
 def _hardware(sizes: list[SizeFacts]) -> str:
     """The least of each, so that any of the pool's sizes can be any of its nodes."""
     cpus = min(size.vcpus for size in sizes)
@@ -81,7 +120,7 @@ def _partition(spec: ClusterSpec, name: str, nodes: str, default_pool: str | Non
         "State": "UP",
         "SuspendTime": max(int(pool.idle_timeout.total_seconds()), SHORTEST_SUSPEND_TIME),
         "SuspendTimeout": SUSPEND_TIMEOUT,
-        "ResumeTimeout": int(pool.boot_timeout.total_seconds()) + _RESUME_SLACK,
+        "ResumeTimeout": _resume_timeout(pool),
     }
     return " ".join(f"{key}={value}" for key, value in settings.items()) + " Default=YES" * (name == default_pool)
 

@@ -25,11 +25,19 @@ _EVENTS: dict[str, tuple[str, dict[str, object]]] = {
     "resume-fail": ("nodetide.failure", {"closed": True, "reason": GAVE_UP}),
 }
 HOOKS = tuple(_EVENTS)
+# For a shell, with the nodes as $1 and the reason as $2. The scripts use these too, where Python does not start.
+_POWER_DOWN = 'scontrol update "NodeName=$1" State=POWER_DOWN "Reason=$2"'
+# A job must not wait out ResumeTimeout for a start that nobody has heard of. Force would end one that cannot be
+# requeued, though. Its nodes are only closed to further jobs, and the service's snapshot asks for them.
+_END_FAILED_RESUME = """\
+state=POWER_DOWN_FORCE
+case $(squeue --noheader --all "--nodelist=$1" --Format=Requeue:,BatchFlag:) in *0*) state=POWER_DOWN_ASAP ;; esac
+scontrol update "NodeName=$1" "State=$state" "Reason=$2"\
+"""
 
 
-def state_after_failure(hook: str) -> str:
-    """A job must not wait out ResumeTimeout for a start that nobody has heard of."""
-    return "POWER_DOWN_FORCE" if hook == "resume" else "POWER_DOWN"
+def after_failure(hook: str) -> str:
+    return _END_FAILED_RESUME if hook == "resume" else _POWER_DOWN
 
 
 def run_hook(hook: str, hostlist: str) -> int:
@@ -42,7 +50,7 @@ def run_hook(hook: str, hostlist: str) -> int:
     except Exception as error:
         cause = f"{type(error).__name__}: {error}"
         _complain(hook, f"{hostlist[:200]!r}: {cause}")
-        _tell_slurm(hostlist, state_after_failure(hook), f"the {hook} hook failed: {cause}")
+        _tell_slurm(hostlist, after_failure(hook), f"the {hook} hook failed: {cause}")
         return 1
     return 0
 
@@ -61,7 +69,7 @@ def _post(hook: str, hostlist: str) -> str:
         outbox.see_it_shipped()
         if hook == "resume-fail":
             # Slurm leaves the node DOWN. RESUME would leave it not responding, and never used again.
-            _tell_slurm(nodes, "POWER_DOWN", GAVE_UP)
+            _tell_slurm(nodes, _POWER_DOWN, GAVE_UP)
     return "; ".join(notes)
 
 
@@ -92,10 +100,10 @@ def _sort_by_cluster(patterns: list[str]) -> dict[str | None, list[str]]:
     return by_cluster
 
 
-def _tell_slurm(nodes: str, state: str, reason: str) -> None:
+def _tell_slurm(nodes: str, script: str, reason: str) -> None:
     # Not waited for: the controller may itself be waiting for this hook.
     try:
-        start_in_background("scontrol", "update", f"NodeName={nodes}", f"State={state}", slurm_reason(reason))
+        start_in_background("/bin/sh", "-c", script, "sh", nodes, marked(reason))
     except OSError as error:
         _log(f"could not run scontrol: {error}")
 
@@ -107,7 +115,7 @@ def slurm_reason(text: str) -> str:
 def marked(text: str) -> str:
     """One printable line, without the quotes that scontrol would strip or the bars that sinfo is read by."""
     plain = "".join(c if c.isprintable() and c not in '"|' else " " for c in text)
-    return f"{OUR_MARK} {plain[:300]}"
+    return f"{OUR_MARK} {plain[:700]}"
 
 
 def _complain(hook: str, message: str) -> None:

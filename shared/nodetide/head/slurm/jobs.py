@@ -1,58 +1,72 @@
 """Jobs whose nodes are lost: they are told why, and spared the two minutes that Slurm holds a requeued job."""
 
 import logging
-from collections.abc import Callable, Mapping
+from collections.abc import Callable, Iterable
 from datetime import datetime, timedelta
 from typing import NamedTuple
 
-from nodetide.head.slurm.commands import SlurmCommands
+from nodetide.head.slurm.commands import Job, SlurmCommands
 from nodetide.head.slurm.hooks import OUR_MARK, marked
 from nodetide.head.slurm.memory import Memory
 from nodetide.model.errors import OperationFailed
+from nodetide.model.reasons import Reason
 
 log = logging.getLogger(__name__)
 
-# By then Slurm has let the job go anyway.
-_PATIENCE = timedelta(minutes=2)
+# Slurm holds a requeued job this long by itself.
+REQUEUE_DELAY = timedelta(minutes=2)
 
 
 class Loss(NamedTuple):
     cause: str
     # Not where the job would at once meet the same refusal.
-    may_restart: bool
+    may_restart: bool = False
+    # The job is to wait until all its nodes fit.
+    is_over_a_limit: bool = False
 
 
-class Requeues:
-    def __init__(self, cluster: str, commands: SlurmCommands, memory: Memory) -> None:
-        self._cluster, self._commands, self._memory = cluster, commands, memory
-
-    def announce(self, losses: Mapping[str, Loss], now: datetime) -> set[str]:
-        """Before the nodes are forced down, while Slurm still shows their jobs. Returns all nodes of those jobs."""
-        nodes = set()
-        for job in self._commands.jobs(self._cluster) if losses else ():
-            if lost := sorted(job.nodes & losses.keys()):
-                nodes |= job.nodes
-                _attempt(self._comment, job.id, losses[lost[0]].cause)
-                if all(losses[node].may_restart for node in lost):
-                    self._memory.requeued[job.id] = now
-        return nodes
-
-    def release(self, now: datetime) -> None:
-        requeued = self._memory.requeued
-        for job in self._commands.jobs(self._cluster) if requeued else ():
-            if job.state == "PENDING" and job.id in requeued:
-                del requeued[job.id]
-                _attempt(self._commands.update_job, job.id, "StartTime=now")
-        self._memory.requeued = {job: since for job, since in requeued.items() if now < since + _PATIENCE}
-
-    def _comment(self, job: str, cause: str) -> None:
-        own = self._commands.comment_of(job).partition(OUR_MARK)[0].rstrip()
-        self._commands.update_job(job, f"Comment={f'{own} {marked(cause)}'.lstrip()}")
+def cause_of(reason: Reason | None) -> str:
+    """At a limit, the job's user can do something about it."""
+    if reason is None:
+        return "given back"
+    return f"{reason.code}: {reason.message}" + f" {reason.advice}" * is_a_limit(reason)
 
 
-def _attempt(change: Callable[[str, str], None], job: str, text: str) -> None:
+def is_a_limit(reason: Reason | None) -> bool:
+    return reason is not None and reason.kind in ("limit", "quota")
+
+
+def attempt(change: Callable[..., None], job: str, *arguments: str) -> bool:
     try:
-        change(job, text)
+        change(job, *arguments)
     except OperationFailed as error:
         # The job may have ended meanwhile.
         log.warning("Job %s: %s", job, error)
+        return False
+    return True
+
+
+class Requeues:
+    def __init__(self, commands: SlurmCommands, memory: Memory) -> None:
+        self._commands, self._memory = commands, memory
+
+    def announce(self, job: Job, loss: Loss, now: datetime) -> None:
+        """Before its nodes are forced down."""
+        attempt(self.comment, job.id, loss.cause)
+        if not job.is_batch:
+            attempt(self._commands.notify, job.id, marked(loss.cause))
+        elif loss.may_restart:
+            self._memory.requeued[job.id] = now
+
+    def release(self, jobs: Iterable[Job], now: datetime) -> None:
+        requeued = self._memory.requeued
+        for job in jobs:
+            if job.state == "PENDING" and job.id in requeued:
+                attempt(self._commands.update_job, job.id, "StartTime=now")
+                del requeued[job.id]
+        self._memory.requeued = {job: since for job, since in requeued.items() if now < since + REQUEUE_DELAY}
+
+    def comment(self, job: str, cause: str) -> None:
+        """After the user's own text. Without a cause, only that stays."""
+        own = self._commands.comment_of(job).partition(OUR_MARK)[0].rstrip()
+        self._commands.update_job(job, f"Comment={f'{own} {marked(cause)}'.lstrip() if cause else own}")

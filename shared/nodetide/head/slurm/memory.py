@@ -22,6 +22,31 @@ class Held(BaseModel):
     cause: str
 
 
+class Requeueable(BaseModel):
+    """A --no-requeue job that Slurm may requeue for now."""
+
+    number: str
+    is_held_by_us: bool
+
+
+class Deferred(BaseModel):
+    """A job that a limit or a quota turned away."""
+
+    since: datetime
+    # What its comment says.
+    cause: str
+    # The nodes of each pool that it needs, by the partition in which it was turned away.
+    needs: dict[str, dict[str, int]] = {}
+    # Its own list, while it has only those that it has not tried.
+    partitions: str | None = None
+    # Its node count and partitions, to notice when its user changes them.
+    asked: tuple[str, str] | None = None
+    # The start time that we gave it, and the earliest at which we let it go.
+    until: datetime | None = None
+    not_before: datetime | None = None
+    is_let_go: bool = False
+
+
 class Memory(BaseModel):
     # The newest machine that each node was given the address of.
     machines: dict[str, Binding] = {}
@@ -34,6 +59,11 @@ class Memory(BaseModel):
     holds_basis: datetime | None = None
     # Jobs that we requeued and that may start again at once, each with the time of that.
     requeued: dict[str, datetime] = {}
+    requeueable: dict[str, Requeueable] = {}
+    deferred: dict[str, Deferred] = {}
+
+    def jobs(self) -> set[str]:
+        return {*self.requeued, *self.requeueable, *self.deferred}
 
 
 class Keeper(Protocol):

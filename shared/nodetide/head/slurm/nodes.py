@@ -11,10 +11,12 @@ _REBOOTED = "Node unexpectedly rebooted"
 # How the reasons begin that Slurm gives by itself. They are about a machine, and end with it.
 _SLURMS_OWN_REASONS = (
     "batch job complete failure",
+    "CoreSpec differ",
     "Could not unpack gres data",
     "Duplicate jobid",
     "Epilog error",
     "gres/",
+    "Job env setup error",
     "Kill task failed",
     "Low CPUs",
     "Low RealMemory",
@@ -25,6 +27,8 @@ _SLURMS_OWN_REASONS = (
     "POWER_DOWN_ASAP",
     "Prolog error",
     "Prolog/Epilog failure",
+    "Reboot ASAP",
+    "reboot requested",
     "ResumeTimeout reached",
     "SlurmdSpoolDir is full",
 )
@@ -35,9 +39,9 @@ class SlurmNode:
     name: str
     flags: frozenset[str]
     reason: str | None
-    has_job: bool
     cpus: int
     memory_mib: int
+    has_job: bool = False
 
     @property
     def phase(self) -> Phase:
@@ -46,6 +50,22 @@ class SlurmNode:
         if "powering_up" in self.flags:
             return "starting"
         return "off" if self.flags & {"powered_down", "powering_down"} else "running"
+
+    @property
+    def is_up(self) -> bool:
+        """As Slurm asks before it starts a job."""
+        return not self.flags & {"powered_down", "powering_down", "powering_up"}
+
+    @property
+    def closed_as(self) -> Literal["down", "drain", "maint", "invalid"] | None:
+        """Why it takes no job, unless that is our doing or passes by itself."""
+        if "invalid_reg" in self.flags:
+            return "invalid" if self.phase == "running" else None
+        if self.flags & {"down", "drain", "fail"}:
+            is_passing = self.flags & {"power_down", "reboot_requested", "reboot_issued"} or self.is_back_from_a_reboot
+            if not (is_passing or self._says(OUR_MARK) or (self.phase == "off" and not self.admins_reason)):
+                return "down" if "down" in self.flags else "drain"
+        return "maint" if "maintenance" in self.flags else None
 
     @property
     def is_busy(self) -> bool:

@@ -2,82 +2,85 @@
 
 import logging
 from collections import defaultdict
-from collections.abc import Callable, Iterable
+from collections.abc import Callable, Collection, Iterable, Iterator, Mapping
+from contextlib import contextmanager, suppress
+from dataclasses import replace
 from datetime import UTC, datetime, timedelta
 
 from nodetide.head.slurm.addresses import Addresses
-from nodetide.head.slurm.commands import SlurmCommands
+from nodetide.head.slurm.commands import Job, SlurmCommands
+from nodetide.head.slurm.deferred import DeferredJobs
 from nodetide.head.slurm.holds import hold_on, take_holds
-from nodetide.head.slurm.hooks import slurm_reason
-from nodetide.head.slurm.jobs import Loss, Requeues
+from nodetide.head.slurm.hooks import GAVE_UP, slurm_reason
+from nodetide.head.slurm.jobs import Loss, Requeues, cause_of, is_a_limit
 from nodetide.head.slurm.memory import Binding, Held, Keeper
+from nodetide.head.slurm.no_requeue import NoRequeue, would_be_lost
 from nodetide.head.slurm.nodes import SlurmNode
+from nodetide.head.slurm.prolog import Prologs
+from nodetide.head.slurm.snapshot import snapshot_of
+from nodetide.head.slurm.timeouts import Timeouts
 from nodetide.model.errors import OperationFailed
-from nodetide.model.events import Definition, NodeHealth
+from nodetide.model.events import NodeHealth
 from nodetide.model.hostlist import fold
-from nodetide.model.names import is_name, pool_of
 from nodetide.model.replies import Order, Reply
 
 log = logging.getLogger(__name__)
 
 # By now the resume hook's event should have arrived. If it has not, the snapshot stands in for it.
 _OVERDUE_AFTER = timedelta(seconds=10)
+_AHEAD_OF_SLURM = timedelta(seconds=10)
 # Another machine may well do better. Repeated boot failures open the breaker, which holds the pool.
-_PASSING_TROUBLE = ("capacity", "quota", "evicted", "unhealthy", "boot")
+_PASSING_TROUBLE = ("capacity", "evicted", "unhealthy", "boot")
 _FORCE = "State=POWER_DOWN_FORCE"
 
 Update = tuple[str, ...]
 
 
 class Slurm:
-    def __init__(self, cluster: str, file: Keeper, commands: SlurmCommands) -> None:
-        self._cluster = cluster
-        self._commands = commands
+    def __init__(self, cluster: str, file: Keeper, commands: SlurmCommands, prologs: Prologs) -> None:
+        self._cluster, self._commands, self._prologs = cluster, commands, prologs
         self._file = file
         self._memory = self._file.memory
-        self._requeues = Requeues(cluster, commands, self._memory)
+        self._requeues = Requeues(commands, self._memory)
+        self._no_requeue = NoRequeue(commands, file, prologs)
+        self._deferred = DeferredJobs(cluster, commands, self._memory, self._requeues)
+        self._timeouts = Timeouts(commands)
         self._looked_at = datetime.min.replace(tzinfo=UTC)
         self._nodes: dict[str, SlurmNode] = {}
         self._snapshot: NodeHealth | None = None
         # The stamp of the look that first saw each node in its present phase.
         self._since: dict[str, datetime] = {}
-        self._dropped: set[str] = set()
         self._addresses = Addresses(commands, self._memory)
 
     def look(self, stamp: datetime) -> tuple[NodeHealth, bool]:
         before = self._nodes, self._snapshot
-        nodes = self._commands.nodes(self._cluster)
+        self._timeouts.refresh(stamp)
+        # First, so that the job of each prolog is in the list.
+        in_prolog = self._prologs.waiting()
+        nodes, jobs = self._commands.nodes(self._cluster), self._jobs()
         if not nodes:
             raise OperationFailed(f"Slurm shows no node of {self._cluster}. Add the lines of `nodetide slurm conf`.")
+        for name in _nodes_of(job for job in jobs if job.has_started) & nodes.keys():
+            nodes[name] = replace(nodes[name], has_job=True)
         for name, node in nodes.items():
             if name not in self._nodes or self._nodes[name].phase != node.phase:
                 self._since[name] = stamp
         self._nodes, self._looked_at = nodes, stamp
+        self._tend_jobs(jobs, in_prolog)
         self._addresses.take_back(nodes)
         self._update((node.name, self._mending(node)) for node in nodes.values())
-        self._requeues.release(stamp)
+        self._take_out(self._about_to_time_out(jobs, in_prolog))
         self._file.save()
-        self._snapshot = NodeHealth(
-            snapshot=True,
-            busy=self._where(lambda node: node.is_busy),
-            idle=self._where(lambda node: node.phase == "running" and not node.is_busy),
-            starting=self._where(lambda node: node.phase == "starting"),
-            off=self._where(lambda node: node.phase == "off") | self._dropped_nodes(),
-            overdue=self._where(
-                lambda node: node.phase == "starting" and stamp > self._since[node.name] + _OVERDUE_AFTER
-            ),
-            addressed=self._addresses.given & nodes.keys(),
-            unavailable=self._where(lambda node: node.phase == "off" and node.is_out_of_service and not node.is_held),
-            held=self._where(lambda node: node.is_held),
-            paused=self._where(lambda node: node.is_paused),
-            can_pause=True,
-            definitions=self._definitions(),
-        )
+        overdue = self._where(lambda node: node.phase == "starting" and stamp > self._since[node.name] + _OVERDUE_AFTER)
+        self._snapshot = snapshot_of(self._cluster, nodes, jobs, overdue, self._commands.maintenance)
+        # They had a machine, and have left slurm.conf. No hook will ever give that back.
+        self._snapshot.off |= self._memory.machines.keys() - nodes.keys() - _nodes_of(jobs)
+        self._snapshot.addressed, self._snapshot.needs = self._addresses.given & nodes.keys(), self._deferred.needs()
         return self._snapshot, before != (nodes, self._snapshot)
 
     def obey(self, replies: list[Reply]) -> None:
         addresses: dict[str, str] = {}
-        updates: dict[str, list[Update]] = {}
+        updates: dict[str, Update] = {}
         losses: dict[str, Loss] = {}
         for reply in replies:
             take_holds(self._memory, reply, self._looked_at)
@@ -87,54 +90,114 @@ class Slurm:
                 is_current = reply.basis is not None and reply.basis >= self._since[order.node]
                 if order.address and order.do == "address" and self._bind(order, is_current):
                     addresses[order.node] = order.address
-                elif is_current and (steps := self._steps_for(order)):
-                    updates[order.node] = steps
-                    if steps[-1][0] == _FORCE:
-                        losses[order.node] = self._loss(order)
+                elif is_current and self._is_to_be_forced(order):
+                    losses[order.node] = self._loss(order)
+                elif is_current and (update := self._update_for(order)):
+                    updates[order.node] = update
         self._file.save()
         self._addresses.give(addresses)
-        # Held back first, or a requeued job would be given the pool's next node.
-        self._update((node.name, self._holding(node)) for node in self._nodes.values())
-        of_those_jobs = self._requeues.announce(losses, self._looked_at)
-        self._addresses.park(
-            of_those_jobs & (self._where(lambda node: node.phase == "starting") - self._addresses.given)
-        )
+        self._take_out(losses)
+        self._update((name, update) for name, update in updates.items() if name not in losses)
+        for reply in replies:
+            for fit in reply.fits:
+                self._deferred.take(fit, reply.basis or self._looked_at, self._looked_at)
         self._file.save()
-        self._update(updates.items())
 
-    def _dropped_nodes(self) -> set[str]:
-        """They had a machine, and have left slurm.conf. No hook will ever give that back."""
-        missing = self._memory.machines.keys() - self._nodes.keys()
-        if missing != self._dropped:
-            self._dropped = missing.difference(*(job.nodes for job in self._commands.jobs(self._cluster)))
-        return self._dropped
+    def _jobs(self) -> list[Job]:
+        return self._commands.jobs(self._cluster, self._memory.jobs())
 
-    def _definitions(self) -> dict[str, Definition]:
-        """The largest of each pool's nodes, should the site have edited some."""
-        pools = defaultdict(list)
-        for node in self._nodes.values():
-            pools[pool_of(self._cluster, node.name) or ""].append(node)
-        return {
-            pool: Definition(cpus=max(node.cpus for node in nodes), memory_mib=max(node.memory_mib for node in nodes))
-            for pool, nodes in pools.items()
-            if is_name(pool)
-        }
+    def _tend_jobs(self, jobs: list[Job], in_prolog: set[str]) -> None:
+        cold = self._where(lambda node: not node.is_up)
+        waiting = [job for job in jobs if job.awaits_its_nodes and job.number in in_prolog and job.nodes & cold]
+        self._no_requeue.restore(jobs, but={job.id for job in waiting})
+        self._prologs.let_go(in_prolog - {job.number for job in waiting})
+        self._prologs.publish(self._nodes, self._timeouts.prolog)
+        # Slurm ends it by itself if a node times out, or is refused when it registers.
+        self._no_requeue.allow_requeue(waiting, in_prolog)
+        self._requeues.release(jobs, self._looked_at)
+        self._deferred.follow(jobs, self._looked_at)
+
+    def _about_to_time_out(self, jobs: list[Job], in_prolog: set[str]) -> dict[str, Loss]:
+        """Nodes that Slurm would give up, and with them a job that it cannot requeue."""
+        found = {}
+        for job in jobs:
+            timeout = self._timeouts.resume.get(job.partitions)
+            if timeout and would_be_lost(job) and not (job.is_batch and job.number in in_prolog):
+                for name in job.nodes & self._where(lambda node: node.phase == "starting"):
+                    since = min(self._since[name], job.allocated_at or self._looked_at)
+                    if self._looked_at + _AHEAD_OF_SLURM >= since + timedelta(seconds=timeout):
+                        found[name] = Loss(GAVE_UP)
+        return found
+
+    def _take_out(self, losses: Mapping[str, Loss]) -> None:
+        """Holds back the stopped nodes that would get no machine, and forces down those that have lost theirs."""
+        stopped = self._where(lambda node: node.can_be_held) - self._memory.drains.keys()
+        holds = {name: hold for name in stopped if (hold := self._hold_on(name))}
+        if not (holds or losses):
+            return
+        with self._closed_to_new_jobs({name for name in holds if self._nodes[name].can_be_woken} | losses.keys()):
+            jobs = self._jobs()
+            # Held back first, or a requeued job would be given the pool's next node.
+            self._update(
+                (name, ("State=DOWN", slurm_reason(holds[name].cause))) for name in holds.keys() - _nodes_of(jobs)
+            )
+            # Since the last look, a node may have come up after all.
+            has_come_up = {name for name in losses if self._nodes[name].phase == "starting"} & _nodes_of(
+                job for job in jobs if job.state == "RUNNING"
+            )
+            self._force_down({name: loss for name, loss in losses.items() if name not in has_come_up}, jobs)
+
+    def _force_down(self, losses: Mapping[str, Loss], jobs: list[Job]) -> None:
+        hit = [job for job in jobs if job.nodes & losses.keys()]
+        leaders = {job.id.partition("+")[0] for job in hit}
+        with_their_parts = [job for job in jobs if job.id.partition("+")[0] in leaders]
+        unprotected = self._no_requeue.allow_requeue(with_their_parts, self._prologs.waiting())
+        # The order comes again with the next reply.
+        spared = _nodes_of(job for job in hit if job.id in unprotected)
+        for job in (job for job in hit if not job.nodes & spared):
+            own = [losses[name] for name in sorted(job.nodes & losses.keys())]
+            loss = next((each for each in own if each.is_over_a_limit), own[0])
+            self._requeues.announce(job, loss._replace(may_restart=all(e.may_restart for e in own)), self._looked_at)
+            if loss.is_over_a_limit and job.is_batch and job.awaits_its_nodes:
+                self._deferred.add(job, loss.cause, self._looked_at)
+        starting = self._where(lambda node: node.phase == "starting")
+        self._addresses.park((_nodes_of(hit) - spared) & (starting - self._addresses.given))
+        self._file.save()
+        reasons = {name: slurm_reason(loss.cause) for name, loss in losses.items() if name not in spared}
+        # DOWN first, or Slurm waits for the dead machine to confirm that its jobs have ended.
+        self._update((name, ("State=DOWN", reasons[name])) for name in reasons.keys() - starting)
+        self._update((name, (_FORCE, reason)) for name, reason in reasons.items())
+        self._no_requeue.restore(jobs, but=self._memory.requeueable.keys() - {job.id for job in with_their_parts})
+
+    @contextmanager
+    def _closed_to_new_jobs(self, names: Collection[str]) -> Iterator[None]:
+        """DOWN, DRAIN and POWER_DOWN_FORCE would each end a --no-requeue job that Slurm had just placed there."""
+        reservation = f"nodetide-{self._cluster}"
+        try:
+            if names:
+                self._commands.reserve(reservation, names)
+        except OperationFailed as error:
+            log.warning("%s", error)
+        try:
+            yield
+        finally:
+            with suppress(OperationFailed):
+                if names:
+                    self._commands.end_reservation(reservation)
 
     def _hold_on(self, node: str) -> Held | None:
         return hold_on(self._memory, self._cluster, node, self._looked_at)
 
-    def _holding(self, node: SlurmNode) -> list[Update]:
-        hold = self._hold_on(node.name) if node.can_be_held else None
-        return [("State=DOWN", slurm_reason(hold.cause))] if hold else []
-
     def _loss(self, order: Order) -> Loss:
+        if is_a_limit(order.reason):
+            return Loss(cause_of(order.reason), is_over_a_limit=True)
         is_passing = order.reason is not None and order.reason.kind in _PASSING_TROUBLE
-        return Loss(_cause_of(order), is_passing or self._hold_on(order.node) is not None)
+        return Loss(cause_of(order.reason), is_passing or self._hold_on(order.node) is not None)
 
     def _where(self, holds: Callable[[SlurmNode], bool]) -> set[str]:
         return {name for name, node in self._nodes.items() if holds(node)}
 
-    def _mending(self, node: SlurmNode) -> list[Update]:
+    def _mending(self, node: SlurmNode) -> Update:
         drains = self._memory.drains
         if node.is_drained:
             # With POWER_DOWN_ASAP, the drain is only Slurm's way of emptying the node.
@@ -145,13 +208,13 @@ class Slurm:
             if node.reason is None:
                 del drains[node.name]
             elif node.phase == "off":
-                return [("State=DRAIN", f"Reason={drains[node.name]}")]
+                return ("State=DRAIN", f"Reason={drains[node.name]}")
         if node.is_back_from_a_reboot:
-            return [("State=RESUME",)]
+            return ("State=RESUME",)
         if node.is_stuck_after_its_machine and not self._hold_on(node.name):
             # IDLE returns a node at once and clears its reason, but would leave one that had a machine not responding.
-            return [("State=IDLE" if node.is_held and "not_responding" not in node.flags else "State=POWER_DOWN",)]
-        return self._holding(node)
+            return ("State=IDLE" if node.is_held and "not_responding" not in node.flags else "State=POWER_DOWN",)
+        return ()
 
     def _bind(self, order: Order, is_current: bool) -> bool:
         if self._nodes[order.node].phase == "off" or not (order.vm and order.planned_at):
@@ -162,32 +225,34 @@ class Slurm:
         self._memory.machines[order.node] = Binding(vm=order.vm, planned_at=order.planned_at)
         return True
 
-    def _steps_for(self, order: Order) -> list[Update]:
+    def _is_about_its_machine(self, order: Order) -> bool:
         node, known = self._nodes[order.node], self._memory.machines.get(order.node)
-        if order.do == "wake":
-            return [("State=POWER_UP",)] if node.can_be_woken and not node.is_held else []
         has_other_machine = known and known.vm != order.vm and (node.name in self._addresses.given or node.is_busy)
-        if order.do == "address" or node.phase == "off" or has_other_machine:
-            return []
-        reason = slurm_reason(_cause_of(order))
-        if order.do == "reopen":
-            return [("State=RESUME",)] if node.is_paused else []
-        if order.may_recover:
-            # An admin's drain keeps its own reason, and is not ours to end.
-            return [] if node.is_drained else [("State=DRAIN", reason)]
-        if order.do == "lost" and node.phase == "starting":
-            return [(_FORCE, reason)]
-        if order.do == "lost" and known and known.vm == order.vm and node.is_busy:
-            # DOWN first, or Slurm waits for the dead machine to confirm that its jobs have ended.
-            return [("State=DOWN", reason), (_FORCE, reason)]
-        return [] if node.is_closing else [("State=POWER_DOWN_ASAP", reason)]
+        return node.phase != "off" and not has_other_machine
 
-    def _update(self, wanted: Iterable[tuple[str, list[Update]]]) -> None:
+    def _is_to_be_forced(self, order: Order) -> bool:
+        node, known = self._nodes[order.node], self._memory.machines.get(order.node)
+        has_its_jobs = known is not None and known.vm == order.vm and node.is_busy
+        return order.do == "lost" and self._is_about_its_machine(order) and (node.phase == "starting" or has_its_jobs)
+
+    def _update_for(self, order: Order) -> Update:
+        node, reason = self._nodes[order.node], slurm_reason(cause_of(order.reason))
+        if order.do == "wake":
+            return ("State=POWER_UP",) if node.can_be_woken and not node.is_held else ()
+        if order.do == "address" or not self._is_about_its_machine(order):
+            return ()
+        if order.do == "reopen":
+            return ("State=RESUME",) if node.is_paused else ()
+        if order.may_recover:
+            # An admin's drain keeps its own reason. On a node that is not up yet, DRAIN would end its job.
+            return () if node.is_drained or not node.is_up else ("State=DRAIN", reason)
+        return () if node.is_closing else ("State=POWER_DOWN_ASAP", reason)
+
+    def _update(self, wanted: Iterable[tuple[str, Update]]) -> None:
         alike = defaultdict(list)
-        for name, steps in wanted:
-            for step in enumerate(steps):
-                alike[step].append(name)
-        for (_, settings), names in sorted(alike.items()):
+        for name, settings in sorted(each for each in wanted if each[1]):
+            alike[settings].append(name)
+        for settings, names in alike.items():
             log.info("%s: %s", fold(names), " ".join(settings))
             try:
                 self._commands.update(names, *settings)
@@ -196,5 +261,5 @@ class Slurm:
                 log.error("%s", error)
 
 
-def _cause_of(order: Order) -> str:
-    return f"{order.reason.code}: {order.reason.message}" if order.reason else "given back"
+def _nodes_of(jobs: Iterable[Job]) -> set[str]:
+    return set[str]().union(*(job.nodes for job in jobs))

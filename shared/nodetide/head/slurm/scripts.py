@@ -3,11 +3,16 @@
 import os
 import shutil
 import sys
+from importlib.resources import files
 from pathlib import Path
 from shlex import quote
 
 from nodetide.head.home import home, log_path, write_atomically
-from nodetide.head.slurm.hooks import HOOKS, OUR_MARK, state_after_failure
+from nodetide.head.slurm.commands import Release
+from nodetide.head.slurm.hooks import HOOKS, OUR_MARK, after_failure
+from nodetide.head.slurm.site import SiteConf
+
+SEVERAL_PROLOGS_FROM = (24, 5)
 
 _SCRIPT = """\
 #!/bin/sh
@@ -19,13 +24,18 @@ case $said in "{mark}"*) exit 1 ;; esac
 # Python itself did not get far enough to say so.
 cause=$(printf '%s\\n' "$said" | tail -n 1)
 printf '%s\\n' "$(date '+%F %T') {hook} failed: $1: $cause" >>{log} || logger -t nodetide -- "$cause"
-scontrol update "NodeName=$1" State={state} "Reason={mark} the {hook} hook failed: $cause" >/dev/null 2>&1 &
+# Not in the background: newer releases of Slurm kill what a hook leaves running.
+timeout 20 sh -c {after_failure} sh "$1" "{mark} the {hook} hook failed: $cause" >/dev/null 2>&1
 exit 1
 """
 
 
 def hook_paths() -> dict[str, Path]:
     return {hook: home() / "hooks" / f"slurm-{hook}" for hook in HOOKS}
+
+
+def prolog_path() -> Path:
+    return home() / "hooks/slurm-prolog"
 
 
 def write_hook_scripts() -> dict[str, Path]:
@@ -39,6 +49,7 @@ def write_hook_scripts() -> dict[str, Path]:
         "SLURM_CONF": os.environ.get("SLURM_CONF"),
     }
     exports = "\n".join(f"export {name}={quote(value)}" for name, value in variables.items() if value)
+    _write_prolog(variables)
     for hook, path in paths.items():
         script = _SCRIPT.format(
             exports=exports,
@@ -46,7 +57,36 @@ def write_hook_scripts() -> dict[str, Path]:
             hook=hook,
             mark=OUR_MARK,
             log=quote(str(log_path())),
-            state=state_after_failure(hook),
+            after_failure=quote(after_failure(hook)),
         )
         write_atomically(path, script, mode=0o755)
     return paths
+
+
+def link_site_prolog(site: SiteConf, release: Release) -> None:
+    """Ours runs what this link names. From 24.05 on, Slurm runs each prolog itself."""
+    link, theirs = _site_prolog_link(), [path for path in site.prologs if path != str(prolog_path())]
+    wanted = Path(theirs[-1]) if theirs and release < SEVERAL_PROLOGS_FROM else None
+    if wanted is None:
+        link.unlink(missing_ok=True)
+    elif link.parent.is_dir() and not (link.is_symlink() and link.readlink() == wanted):
+        draft = link.with_name(f".{link.name}.{os.getpid()}")
+        draft.symlink_to(wanted)
+        draft.replace(link)
+
+
+def _site_prolog_link() -> Path:
+    return home() / "hooks/site-prolog"
+
+
+def _write_prolog(variables: dict[str, str | None]) -> None:
+    """The site's prolog gets Slurm's variables, and none of ours."""
+    for_scontrol = " ".join(f"{name}={quote(value)}" for name, value in variables.items() if value)
+    start = [
+        f"#!{shutil.which('bash', path=os.defpath) or '/bin/bash'}",
+        "# Written by `nodetide slurm conf`.",
+        f"heads={quote(str(home() / 'heads'))} site_prolog={quote(str(_site_prolog_link()))}",
+        f"for_scontrol=({for_scontrol})",
+        files(__package__).joinpath("prolog.bash").read_text(),
+    ]
+    write_atomically(prolog_path(), "\n".join(start), mode=0o755)

@@ -3,13 +3,16 @@
 import os
 import re
 from collections.abc import Iterator
-from dataclasses import dataclass
+from dataclasses import dataclass, field
 from pathlib import Path
 
 from nodetide.model.errors import OperationFailed
 
 _USUAL_PLACES = ("/etc/slurm/slurm.conf", "/etc/slurm-llnl/slurm.conf", "/usr/local/etc/slurm.conf")
-_COMMENT = re.compile(r"(?<!\\)#.*")
+# Ends each line that gives way to one of the site's own.
+UNLESS_THE_SITE_HAS_ONE = _DEFAULT = "# nodetide's default"
+_COMMENT = re.compile(rf"(?<!\\)(?!{_DEFAULT}$)#.*", re.MULTILINE)
+_CONTROLLERS = ("slurmctldhost", "controlmachine", "backupcontroller")
 _INCLUDE = re.compile(r"\s*include\s+(\S+)", re.IGNORECASE)
 _SETTING = re.compile(r'(\w+)\s*=\s*(?:"([^"]*)"|(\S*))')
 _ITEMS = ("nodename", "partitionname", "nodeset", "downnodes", "frontendname")
@@ -23,6 +26,11 @@ class SiteConf:
     files: list[Path]
     settings: dict[str, str]
     partitions: dict[str, dict[str, str]]
+    # The settings without the lines that nodetide gives only to a site that has none of its own.
+    own: dict[str, str] = field(default_factory=dict)
+    # All lines for these two keys, in their order.
+    prologs: list[str] = field(default_factory=list)
+    controllers: list[str] = field(default_factory=list)
 
     def includes(self, path: Path) -> bool:
         return path.resolve() in self.files
@@ -32,12 +40,20 @@ class SiteConf:
 
 
 def read_site_conf() -> SiteConf:
+    if conf := find_site_conf():
+        return conf
+    place = os.environ.get("SLURM_CONF") or _USUAL_PLACES[0]
+    raise OperationFailed(f"There is no {place}. Run this on Slurm's head node, or set SLURM_CONF.")
+
+
+def find_site_conf() -> SiteConf | None:
     places = [os.environ["SLURM_CONF"]] if os.environ.get("SLURM_CONF") else _USUAL_PLACES
     path = next((Path(place).absolute() for place in places if os.path.isfile(place)), None)
     if path is None:
-        raise OperationFailed(f"There is no {places[0]}. Run this on Slurm's head node, or set SLURM_CONF.")
+        return None
     conf, defaults = SiteConf(path, [], {}, {}), dict[str, str]()
     for line in _lines(path, conf):
+        line, is_default = line.removesuffix(_DEFAULT), line.endswith(_DEFAULT)
         found = {key.lower(): (quoted or bare).replace("\\#", "#") for key, quoted, bare in _SETTING.findall(line)}
         if found.get("partitionname", "").upper() == "DEFAULT":
             defaults |= found
@@ -45,6 +61,9 @@ def read_site_conf() -> SiteConf:
             conf.partitions[found["partitionname"]] = defaults | found
         elif found.keys().isdisjoint(_ITEMS):
             conf.settings.update(found)
+            conf.own.update({} if is_default else found)
+            conf.prologs.extend(filter(None, [found.get("prologslurmctld")]))
+            conf.controllers.extend(filter(None, map(found.get, _CONTROLLERS)))
     return conf
 
 

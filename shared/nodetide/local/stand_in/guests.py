@@ -118,8 +118,9 @@ def _report(vm: ModelVm, folder: Path, plan: Plan, refusal: str | None) -> None:
         link.enrol(vm.address, host_key=None, listens=False)
         if refusal:
             detail = f"{refusal}. With `local up --boot instant`, VMs skip their set-up."
-            return link.persist(partial(link.report, {"status": "failed", "step": "local stack", "detail": detail}))
-        link.report_ready()
+            link.persist(partial(link.report, {"status": "failed", "step": "local stack", "detail": detail}))
+        else:
+            link.report_ready()
     except (TurnedAway, OSError) as cause:
         log.info("The agent of %s gave up: %s", vm.name, cause)
 

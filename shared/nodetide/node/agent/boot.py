@@ -11,7 +11,7 @@ from . import accounts, software
 from .disks import set_up_disks
 from .files import hide_delivered, install_files
 from .health import check_health
-from .host import Host
+from .host import HAS_SERVED, Host
 from .link import Link
 from .logins import set_up_logins
 from .mounts import mount_all
@@ -22,7 +22,6 @@ from .reports import trouble_in
 
 # Before the boot deadline, to send a report in.
 _TIME_TO_REPORT = 5
-_HAS_SERVED = "served"
 
 
 class Step(NamedTuple):
@@ -42,13 +41,14 @@ def boot(host: Host, plan: Plan, link: Link, peers: Peers) -> bool:
         return False
     host.deadline = float("inf")
     # The list of steps alone is not worth a row.
-    link.report_ready(host.transcript.text if plan["pre_install"] or plan["post_install"] else "")
+    output = host.transcript.text if plan["pre_install"] or plan["post_install"] else ""
+    awaits_registration = link.report_ready(output, has_daemon=plan["daemon"] is not None)
     # The daemon's unit does not start without this.
     host.mark("ready", until_reboot=True).touch()
     daemon = plan["daemon"]
     is_up = daemon is None or _take(host, plan, link, Step(daemon, partial(host.start_unit, daemon)))
-    if is_up:
-        host.mark(_HAS_SERVED).touch()
+    if is_up and not awaits_registration:
+        host.mark(HAS_SERVED).touch()
     return is_up
 
 
@@ -87,7 +87,7 @@ def _take(host: Host, plan: Plan, link: Link, step: Step) -> bool:
         return True
     host.transcript.note(f"nodetide: {step.name}")
     # After a reboot the cause may be shared, as when a file server is down, and it may pass.
-    status, has_failed = "unhealthy" if host.mark(_HAS_SERVED).exists() else "failed", False
+    status, has_failed = "unhealthy" if host.mark(HAS_SERVED).exists() else "failed", False
     while report := trouble_in(host, status, step.name, step.work):
         if not has_failed:
             link.persist(partial(link.report, report))

@@ -16,6 +16,8 @@ from .transcript import Transcript
 
 # Far more than is kept, so that a secret at the start of the kept part is still whole when it is looked for.
 _READ_BYTES = 256 * 1024
+# The mark of a machine that has been in service.
+HAS_SERVED = "served"
 
 Found = TypeVar("Found")
 
@@ -92,8 +94,13 @@ class Host:
     def start_unit(self, unit: str) -> None:
         started = self.attempt(["systemctl", "restart", unit], 120)
         if started.code or not self.is_active(unit):
-            status = self.attempt(["systemctl", "status", "--no-pager", "--full", unit])
-            raise Failed(f"{unit} did not start", started.output + status.output)
+            raise Failed(f"{unit} did not start", started.output + self.last_lines_of(unit))
+
+    def last_lines_of(self, unit: str) -> str:
+        """From the journal, and from a log of its own: slurmd with one sends only its fatal errors to the journal."""
+        said = self.attempt(["systemctl", "status", "--no-pager", "--full", unit]).output
+        logs = [str(log) for within in ("", "*/") for log in self.path("/var/log").glob(f"{within}{unit}*.log")]
+        return said + (self.attempt(["tail", "-n", "10", *logs]).output if logs else "")
 
     def is_active(self, unit: str) -> bool:
         return self.attempt(["systemctl", "is-active", unit]).code == 0

@@ -69,13 +69,14 @@ class Link:
         briefing: Briefing = self.persist(lambda: self._post("briefing", self._credential, {}))
         return briefing
 
-    def report_ready(self, output: str = "") -> None:
-        """Returns once the control plane has committed that this machine is ready."""
-        self._until_told("report", self._credential, {"status": "ready", "output": output})
+    def report_ready(self, output: str = "", has_daemon: bool = False) -> bool:
+        """Waits until the control plane has committed this. Returns whether it awaits the daemon's registration."""
+        body = {"status": "ready", "output": output, "has_daemon": has_daemon}
+        return bool(self._until_told("report", self._credential, body).get("awaits_registration"))
 
-    def report(self, body: dict[str, str]) -> None:
-        """One try."""
-        self._post("report", self._credential, body)
+    def report(self, body: dict[str, str]) -> str:
+        """One try. Returns what to do next."""
+        return str(self._post("report", self._credential, body)["next"])
 
     def metadata(self, path: str, body: object = None) -> Any:
         """One try. The first call for scheduled events can take two minutes."""

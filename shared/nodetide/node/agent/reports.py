@@ -20,6 +20,10 @@ def trouble_in(host: Host, status: str, step: str, work: Callable[[], object]) -
         cause, output = f"the agent met {error!r}", traceback.format_exc()
     else:
         return None
+    return report_of(host, status, step, cause, output)
+
+
+def report_of(host: Host, status: str, step: str, cause: str, output: str) -> dict[str, str]:
     cause, output = host.transcript.cleaned(cause), host.transcript.cleaned(output).strip()
     host.transcript.note(f"{output}\nnodetide: {step} failed: {cause}".lstrip())
     detail = f"{cause}. It said: {output[-300:]}" if output else f"{cause}."

@@ -8,18 +8,20 @@ from __future__ import annotations
 import threading
 import time
 from contextlib import suppress
+from itertools import count
 from typing import Any
 
 from .health import check_health
-from .host import Failed, Host
+from .host import HAS_SERVED, Failed, Host
 from .link import Away, Link, TurnedAway
 from .plan import Plan
-from .reports import trouble_in
+from .reports import report_of, trouble_in
 
 _EVENTS = "/metadata/scheduledevents?api-version=2020-07-01"
 _HEALTHY = {"status": "healthy"}
 # In case an older report that was slow on its way has overtaken this one.
 _REPEAT_TROUBLE_AFTER = 600
+_LONGEST_PAUSE = 15
 
 
 class Watch:
@@ -51,17 +53,46 @@ class Watch:
         return news["status"]
 
     def _watch_health(self) -> None:
+        daemon, served = self._plan["daemon"], self._host.mark(HAS_SERVED)
+        if daemon and not served.exists():
+            self._from_checks = trouble_in(self._host, "failed", daemon, lambda: self._await_registration(daemon))
+            if self._from_checks:
+                return self._looked.set()
+        served.touch()
         while True:
             time.sleep(self._plan["health"]["interval"])
             self._host.transcript.text = ""
             self._from_checks = trouble_in(self._host, "unhealthy", "health", self._check)
             self._looked.set()
 
+    def _await_registration(self, daemon: str) -> None:
+        """Only the scheduler knows. If it takes long, the daemon's lines go ahead, since the VM may be given up."""
+        for asked in count():
+            for _ in range(min(2 ** (asked + 1), _LONGEST_PAUSE)):
+                time.sleep(1)
+                self._check_daemon(daemon)
+            report = {"status": "started"}
+            if asked > 1:
+                report = report_of(
+                    self._host, "started", daemon, f"{daemon} has not registered", self._host.last_lines_of(daemon)
+                )
+            with suppress(Away, TurnedAway):
+                if self._link.report(report) != "wait":
+                    return
+
     def _check(self) -> None:
-        check_health(self._host, self._plan)
-        daemon = self._plan["daemon"]
-        if daemon and not self._host.is_active(daemon):
-            raise Failed(f"{daemon} is not running")
+        # While the machine shuts down, as for `scontrol reboot`, its daemon and mounts go first.
+        try:
+            check_health(self._host, self._plan)
+            if daemon := self._plan["daemon"]:
+                self._check_daemon(daemon)
+        except Failed:
+            if self._host.attempt(["systemctl", "is-system-running"]).output.strip() != "stopping":
+                raise
+
+    def _check_daemon(self, daemon: str) -> None:
+        if not self._host.is_active(daemon):
+            raise Failed(f"{daemon} is not running", self._host.last_lines_of(daemon))
 
     def _watch_events(self) -> None:
         while True:

@@ -1,16 +1,12 @@
 """What a subscription is taken to have without anyone making it, so that any cluster file works on the model."""
 
 import re
-from collections import Counter
 
 from nodetide.model.resource_ids import ResourceId
-from nodetide.sim.catalogue import SKUS
 from nodetide.sim.cloud import CloudModel
-from nodetide.sim.faults import REGIONAL_QUOTA, SPOT_QUOTA
 from nodetide.sim.management.estate import GROUP, Document
 
 _VERSION = "1.0.0"
-_AMPLE_QUOTA = 100_000
 _MARKETPLACE = re.compile(r".*/artifacttypes/vmimage/offers/[^/]+/skus/[^/]+/versions(/[^/]+)?", re.IGNORECASE)
 
 
@@ -22,7 +18,7 @@ def assumed(path: ResourceId, location: str, model: CloudModel) -> Document | li
     if re.fullmatch(r"/subscriptions/[^/]+/providers/[^/]+", path):
         return {"namespace": path.rpartition("/")[2], "registrationState": "Registered"}
     if path.endswith("/usages"):
-        return {"value": _usages(model)}
+        return {"value": model.usages(path.split("/")[2])}
     if path.type.lower() == "microsoft.compute/galleries/images/versions" and path.endswith("/versions"):
         profile = {"publishingProfile": {"targetRegions": [{"name": location}]}}
         return {"value": [{"name": _VERSION, "location": location, "properties": profile}]}
@@ -38,24 +34,3 @@ def assumed(path: ResourceId, location: str, model: CloudModel) -> Document | li
     return (
         None if properties is None else {"id": path, "name": path.name, "location": location, "properties": properties}
     )
-
-
-def _usages(model: CloudModel) -> list[Document]:
-    used = Counter[str]()
-    for vm in model.vms.values():
-        sku = SKUS[vm.size.lower()]
-        used.update(dict.fromkeys([SPOT_QUOTA] if vm.priority == "spot" else [REGIONAL_QUOTA, sku.family], sku.vcpus))
-    names = {
-        REGIONAL_QUOTA: ("cores", "Total Regional vCPUs"),
-        SPOT_QUOTA: ("lowPriorityCores", "Total Regional Spot vCPUs"),
-    }
-    names |= {sku.family: (sku.family, f"{sku.family} vCPUs") for sku in SKUS.values()}
-    return [
-        {
-            "name": {"value": value, "localizedValue": title},
-            "unit": "Count",
-            "limit": model.faults.quotas.get(quota, _AMPLE_QUOTA),
-            "currentValue": used[quota],
-        }
-        for quota, (value, title) in names.items()
-    ]

@@ -1,45 +1,92 @@
 """A cluster that Slurm drives: users, the model controller, and the head service."""
 
+from itertools import count
+
+from nodetide.control.clusters import apply_cluster
 from nodetide.head.slurm.memory import Memory
 from nodetide.head.slurm.scheduler import Slurm
+from nodetide.head.slurm.snapshot import seconds_to_next
 from nodetide.model import events, signing
+from nodetide.model.cluster import Limits
 from nodetide.model.replies import Reply
+from nodetide.sim.catalogue import SKUS
+from nodetide.sim.trial.chaos import Crash
+from nodetide.sim.trial.engine import Broken
+from nodetide.sim.trial.prologs import ModelPrologs
 from nodetide.sim.trial.sites import Site
 from nodetide.sim.trial.slurm import Controller, ModelJob
 from nodetide.sim.trial.stage import Stage
 
 
 class OnSlurm(Site):
-    """Users submit jobs. Every job must run to its end, and then only the minimum is left."""
+    """Users submit jobs. Every batch job must start, none runs twice unasked, and then only the minimum is left."""
 
     def __init__(self, stage: Stage) -> None:
         super().__init__(stage)
-        self._controller, self.memory = Controller(stage), Memory()
+        self._controller, self._saved, self._ids = Controller(stage), Memory().model_dump_json(), count(1)
+        self._prologs = ModelPrologs(self._controller, most_waiting=self.random.choice([0, 1, 4]))
+        self._controller.before_command, self._controller.on_ended = self._meanwhile, self._check_ending
         self._seen: object = None
-        self._service = Slurm(stage.spec.name, self, self._controller)
-        self._away_until = self._next_look = self._next_heartbeat = 0.0
+        self._next_look = self._next_heartbeat = 0.0
+        self._restart(after=0)
 
     def save(self) -> None:
-        """The service's memory outlasts its restarts here as it is."""
+        self._saved = self.memory.model_dump_json()
 
     def act(self) -> None:
-        queue = self._controller.queue
         match self.random.choice(["job", "job", "job", "job", "cancel", "admin", "admin", "restart"]):
             case "job":
-                job = ModelJob(self.engine.unique_id()[:3], self.random.choice([1, 1, 2]), self.random.uniform(1, 100))
-                self.engine.tell(f"user: submits job {job.id} for {job.size}")
-                queue.append(job)
-            case "cancel" if queue:
-                self._controller.cancel(self.random.choice(queue))
+                self._submit(self.random.choice([1, 1, 1, 2, 2, 3, 4]))
+            case "cancel" if self._controller.queue:
+                self._controller.cancel(self.random.choice(self._controller.queue))
             case "admin":
                 self.admin_acts()
             case "restart":
-                self._away_until = self.engine.seconds + self.random.uniform(1, 150)
-                self.engine.tell(f"fault: the head service is away until {self._away_until:.0f}")
-                self._service = Slurm(self.stage.spec.name, self, self._controller)
+                self._restart(after=self.random.uniform(1, 150))
 
     def tick(self) -> None:
         self._controller.tick()
+        self._check_no_vm_is_wasted()
+        try:
+            self._serve()
+        except Crash:
+            self._restart(after=self.random.choice([5, 200]))
+
+    def unmet(self) -> str | None:
+        have, queue = self.nodes_with_vms(), self._controller.queue
+        # Until each says what to do, its admin has no cause to do it.
+        if queue and all(self._never_fits(job) and "Raise limits." in job.comment for job in queue):
+            self.engine.tell("admin: lifts the limits")
+            self.stage.spec = self.referee.spec = (
+                self.stage.records().cluster().spec.model_copy(update={"limits": Limits()})
+            )
+            apply_cluster(self.stage.unexposed, self.stage.spec)
+        is_settled = not queue and have == self.names[: self.pool.min]
+        return None if is_settled else f"VMs for {have}, and jobs {[job.id for job in queue]} unfinished"
+
+    def _submit(self, size: int) -> None:
+        how = self.random.choice(["sbatch", "sbatch", "sbatch --no-requeue", "sbatch --no-requeue", "srun"])
+        job = ModelJob(str(next(self._ids)), size, self.random.uniform(1, 100), how != "srun", "no-requeue" in how)
+        self.engine.tell(f"user: submits job {job.id} for {job.size}, with {how}")
+        self._controller.queue.append(job)
+
+    def _restart(self, after: float) -> None:
+        self._away_until, self._next_look = self.engine.seconds + after, 0
+        if after:
+            self.engine.tell(f"fault: the head service is away until {self._away_until:.0f}")
+        self._prologs.lose_service()
+        self.memory = Memory.model_validate_json(self._saved)
+        self._service = Slurm(self.stage.spec.name, self, self._controller, self._prologs)
+
+    def _meanwhile(self) -> None:
+        """Between two of the service's commands."""
+        if self.engine.befalls(0.03):
+            raise Crash
+        if self.engine.befalls(0.05):
+            self._submit(1)
+            self._controller.schedule()
+
+    def _serve(self) -> None:
         now, inbox = self.engine.seconds, self.stage.host.replies
         # The real service looks every second. A look at which nothing has changed does nothing.
         if now < self._away_until or not (inbox or now >= self._next_look or self._controller.view() != self._seen):
@@ -53,14 +100,30 @@ class OnSlurm(Site):
             self.stage.send(
                 events.NodeHealthEvent(id=self.engine.unique_id(), source=source, time=stamp, data=snapshot)
             )
-            self._next_heartbeat = now + 60
-        self._next_look = now + (11 if snapshot.starting or snapshot.held else 60)
+            self._next_heartbeat = now + seconds_to_next(snapshot)
+        self._next_look = min(now + (5 if snapshot.starting or snapshot.held else 60), self._next_heartbeat)
         if any(reply.orders or reply.basis for reply in replies):
             self._service.obey(replies)
             self._next_look = now if any(reply.orders for reply in replies) else self._next_look
 
-    def unmet(self) -> str | None:
-        have, waiting = self.nodes_with_vms(), [job.id for job in self._controller.queue]
-        return (
-            f"VMs for {have}, and jobs {waiting} unfinished" if waiting or have != self.names[: self.pool.min] else None
-        )
+    def _check_ending(self, job: ModelJob, is_by_command: bool) -> None:
+        """While the service is away, nothing keeps Slurm's own timeouts from ending a job."""
+        if job.ends_at or (not is_by_command and self.engine.seconds < self._away_until + 1):
+            return
+        if job.is_batch or not job.was_notified:
+            raise Broken(
+                f"Promise 4: job {job.id} is lost before it has started{', with no word' * (not job.is_batch)}."
+            )
+
+    def _check_no_vm_is_wasted(self) -> None:
+        for job in self._controller.queue:
+            if job.nodes and job.was_all_cold and job.allocated_at and self._never_fits(job):
+                own = (m for m in self.referee.machines.values() if m.node in {node.name for node in job.nodes})
+                if machine := next((m for m in own if m.asked_at >= job.allocated_at and m.landed_at), None):
+                    raise Broken(f"Promise 3: {machine.vm} was created for job {job.id}, which can never fit.")
+
+    def _never_fits(self, job: ModelJob) -> bool:
+        limits, sizes = self.stage.spec.limits, self.pool.sizes
+        cores = job.size * min(SKUS[size.name.lower()].vcpus for size in sizes)
+        cost = round(job.size * min(size.price or 0 for size in sizes), 6)
+        return cores > (limits.max_cores or cores) or cost > (limits.max_hourly_cost or cost)

@@ -17,7 +17,7 @@ from nodetide.sim.vm import ModelVm
 
 class Referee:
     def __init__(self, engine: Engine, cloud: CloudModel, spec: ClusterSpec) -> None:
-        self._engine, self._cloud, self._spec = engine, cloud, spec
+        self._engine, self._cloud, self.spec = engine, cloud, spec
         # By VM: a job runs there, or it is not nodetide's to delete, or an admin keeps it until then.
         self.jobs: set[str] = set()
         self.strangers: set[str] = set()
@@ -56,12 +56,12 @@ class Referee:
             free_seats[vm.scale_set] -= 1
         if len(named) < len(living):
             raise Broken("Promise 5: two machines have one instance.")
-        limits = self._spec.limits
+        limits = self.spec.limits
         if (cores := sum(SKUS[vm.size.lower()].vcpus for vm in vms)) > (limits.max_cores or cores):
             raise Broken(f"Promise 3: the VMs have {cores} cores, over the limit of {limits.max_cores}.")
         if (cost := round(sum(map(self._price_of, vms)), 6)) > (limits.max_hourly_cost or cost):
             raise Broken(f"Promise 3: the VMs cost {cost} an hour, over the limit of {limits.max_hourly_cost}.")
-        for name, pool in self._spec.pools.items():
+        for name, pool in self.spec.pools.items():
             slots = sum(m.offering.slots for m in self.machines.values() if m.pool == name and not m.is_leaving)
             if slots > pool.max:
                 raise Broken(f"Promise 3: pool {name} has {slots} nodes or slots, over its max of {pool.max}.")
@@ -96,7 +96,7 @@ class Referee:
             self.machines[machine.vm] = machine
 
     def _price_of(self, vm: ModelVm) -> float:
-        return next(size.price or 0 for size in self._spec.pools[vm.tags[POOL_TAG]].sizes if size.name == vm.size)
+        return next(size.price or 0 for size in self.spec.pools[vm.tags[POOL_TAG]].sizes if size.name == vm.size)
 
 
 class WatchedStore(MemoryStore):

@@ -97,13 +97,13 @@ class Stage:
         def is_running() -> bool:
             return self.cloud.vms.get(vm.name) is vm and vm.runs_its_agent
 
-        def call(status: Literal["enrol", "ready", "failed", "evicted", "unhealthy", "healthy"]) -> str:
+        def call(status: Literal["enrol", "ready", "started", "failed", "evicted", "unhealthy", "healthy"]) -> str:
             if not is_running():
                 return "stop"
             agent = AgentCall(self.plane, *settings["url"].split("/")[-3:])
             if status != "enrol":
                 agent.check_credential(credential)
-                return agent.report(Report(status=status)).next
+                return agent.report(Report(status=status, has_daemon=True)).next
             agent.check_token(settings["token"])
             digest = hashlib.sha256(credential.encode()).hexdigest()
             return agent.enrol(Enrolment.model_validate({"credential_digest": digest, "address": vm.address})).next
@@ -129,6 +129,10 @@ class Stage:
             if self.engine.befalls(0.05):
                 self.engine.tell(f"fault: the daemon of {vm.name} does not start")
                 self.persist(partial(call, "failed"))
+                return
+            if self.spec.head_decides and self.engine.befalls(0.05):
+                self.engine.tell(f"fault: the daemon of {vm.name} never registers")
+                self.persist(partial(call, "started"))
                 return
             self.daemons[vm.name] = booted_at
             has_lost_memory = False
