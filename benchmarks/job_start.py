@@ -45,7 +45,7 @@ def logged_at(log: Path, words: str) -> float:
 
 
 def measure(has_prolog: bool) -> tuple[list[float], list[float], list[float]]:
-    """Seconds to a job's start: from sbatch and from its node's registration, and on a warm node from its allocation."""
+    """Seconds to a job's start: from sbatch, from its node's registration, and on a warm node from its allocation."""
     with slurm_folder() as slurm, running_stack(boot="process") as stack:
         apply_pools()
         log, from_sbatch, from_registration, warm = slurm.folder / "timed.log", [], [], []

@@ -111,16 +111,16 @@ def test_doctor_leads_from_a_fresh_install_to_a_job(site):
     conf, lines = site.slurm.folder / "slurm.conf", site.slurm.folder / "nodetide.conf"
     assert f"Add `Include {lines}`" in site.said
     assert troubles(site) == sorted(
-        [*["HookNotSet"] * 3, *["SettingLost"] * 2, "NoPartition", "NodesUnknown", "ServiceDown"]
+        [*["HookNotSet"] * 3, "SettingLost", "NoProlog", "NoPartition", "NodesUnknown", "ServiceDown"]
     )
 
     own = conf.read_text()
-    conf.write_text(own + "PrivateData=jobs\n")
+    conf.write_text(own + "SlurmctldParameters=enable_configless\n")
     assert (
-        "sets PrivateData"
+        "sets SlurmctldParameters"
         in site.head.run("head", "install", "lab", "--units", site.units, "--activate", expect=2).stderr
     )
-    conf.write_text(own)
+    conf.write_text(own + "PrivateData=jobs\n")
     for _ in range(2):
         assert (
             packed(site, "head", "install", "lab", "--units", site.units, "--activate", "--no-system-files").returncode
@@ -156,11 +156,19 @@ def test_doctor_leads_from_a_fresh_install_to_a_job(site):
         ("SuspendTime=300", "SuspendTime=INFINITE", "NeverSuspended"),
         ("SuspendTime=300", "SuspendTime=10", "SuspendTimeTooShort"),
         ("SuspendTime=300", "SuspendTime=900", "IdleTimeoutDiffers"),
-        ("PrivateData=cloud", "PrivateData=cloud\nPrivateData=jobs", "SettingLost"),
+        ("PrologSlurmctld=", "#", "NoProlog"),
+        ("ResumeRate=0", "RebootProgram=/bin/true # nodetide's default", "SettingLost"),
     ]:
         lines.write_text(good.replace(old, new))
         assert troubles(site) == sorted([code, "ServiceDown"])
     lines.write_text(good)
+    with_ours = conf.read_text()
+    conf.write_text(with_ours + "SlurmctldParameters=enable_configless\n")
+    assert troubles(site) == ["ServiceDown", "SettingLost"]
+    conf.write_text(with_ours)
+    (site.head.home / "hooks/slurm-prolog").chmod(0o644)
+    assert troubles(site) == ["HookMissing", "ServiceDown"]
+    (site.head.home / "hooks/slurm-prolog").chmod(0o755)
     (site.head.home / "hooks/slurm-suspend").chmod(0o644)
     assert troubles(site) == ["HookMissing", "ServiceDown"]
 

@@ -25,7 +25,7 @@ def adjust(lines):
     """Shorter waits. Slurm gives up on `slow` long before nodetide would, and `kept` idles out at once."""
     lines = re.sub(r"(PartitionName=slow .*ResumeTimeout=)\d+", r"\g<1>20", lines)
     lines = re.sub(r"(PartitionName=kept .*SuspendTime=)\d+", r"\g<1>5", lines)
-    lines = re.sub(r"(PartitionName=(kept|marked|forced|steered) .*SuspendTimeout=)\d+", r"\g<1>4", lines)
+    lines = re.sub(r"(PartitionName=(kept|marked|forced|steered|slow) .*SuspendTimeout=)\d+", r"\g<1>4", lines)
     return lines + f"NodeName=static-1 NodeAddr=127.0.0.1 Port={free_ports(1)[0]}\nPartitionName=own Nodes=static-1\n"
 
 
@@ -102,6 +102,7 @@ def test_an_admins_drain_outlasts_a_suspension_and_slurms_own_does_not(site):
     eventually(lambda: (site.flags("lab-marked-1"), site.flags("lab-marked-2")) == (OFF | {"drain"}, OFF))
     assert site.show("lab-marked-1", "Reason") == "Low on luck; see ticket 7"
 
+    eventually(lambda: '"drained_off":"lab-marked-1"' in (site.stack.home / "heads/lab/slurm.json").read_text())
     site.update("lab-marked-1", "State=RESUME")
     eventually(lambda: "ticket 7" not in (site.stack.home / "heads/lab/slurm.json").read_text())
     assert "drain" not in site.flags("lab-marked-1")

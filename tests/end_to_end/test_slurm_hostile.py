@@ -43,7 +43,8 @@ def test_with_no_offering_left_the_job_moves_to_another_partition_and_the_nodes_
     assert len(site.stack.json("why", "lab", "lab-short-1")["tried"]) == 2
 
     eventually(lambda: [site.flags(name) for name in names] == [OFF] * 3)
-    assert (site.show("lab-short-2", "Reason"), site.vms("lab-short-1")) == ("none", [])
+    assert site.show("lab-short-2", "Reason") in ("none", "nodetide: back in service")
+    assert site.vms("lab-short-1") == []
     eventually(lambda: site.job(job) == "COMPLETED")
 
 

@@ -1,6 +1,7 @@
 """Real Slurm: a job starts when its nodes are up, and is not lost before that."""
 
 import re
+import subprocess
 
 import psutil
 import pytest
@@ -12,6 +13,7 @@ from tests.support.stack import eventually
 POOLS = {
     "cold": pool(max=2),
     "hung": pool(max=1),
+    "restart": pool(max=1),
     "short": pool(max=1, sizes=["Standard_F2s_v2"], capacity_timeout="10s"),
     "shell": pool(max=2, sizes=["Standard_F4s_v2"], capacity_timeout="0s"),
     "slow": pool(max=1),
@@ -77,6 +79,14 @@ def test_the_prolog_ends_with_its_job_or_the_service(site, ending):
     site.slurm.run("scancel", job)
 
 
+def test_a_job_in_the_prolog_outlasts_a_reconfiguration_of_the_controller(site):
+    site.stack.fault(kind="throttle", seconds=8)
+    job = submit_once_only(site, "restart")
+    eventually(lambda: site.job(job, "Requeue") == "1")
+    site.slurm.run("scontrol", "reconfigure")
+    assert (runs_of(site, job), site.job(job, "RestartCnt")) == (["0"], "0")
+
+
 def test_a_no_requeue_job_outlasts_a_shortage_and_a_restart_of_the_service(site):
     site.stack.fault(kind="no-capacity", target="Standard_F2s_v2")
     job = submit_once_only(site, "short")
@@ -119,3 +129,15 @@ def test_the_user_of_srun_or_salloc_sees_the_cause(site, command):
     done = site.in_a_terminal(command, "--partition=shell", "true")
     assert done.returncode != 0
     assert "nodetide: AllocationFailed: " in done.stderr
+
+
+def test_an_srun_that_is_queued_while_its_pool_is_held_is_told_why(site):
+    site.stack.run("cluster", "pause", "lab", "--note", "New image at noon.")
+    try:
+        eventually(lambda: "down" in site.flags("lab-shell-1") & site.flags("lab-shell-2"))
+        command = ["timeout", "60", "srun", "--partition=shell", "true"]
+        with subprocess.Popen(command, env=site.slurm.variables(), stderr=subprocess.PIPE, text=True) as srun:
+            assert any("New image at noon." in line for line in srun.stderr)
+            srun.terminate()
+    finally:
+        site.stack.run("cluster", "resume", "lab")

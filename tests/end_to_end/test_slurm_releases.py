@@ -21,7 +21,7 @@ POOLS = {
 
 @pytest.fixture(scope="module", params=[OLDEST_SUITE, NEWEST_SUITE])
 def site(request):
-    with tempfile.TemporaryDirectory(suffix=" it's") as name:
+    with tempfile.TemporaryDirectory(suffix="-it's") as name:
         with RunningStack(Path(name), "--slurm-from", request.param) as stack:
             stack.apply("lab", scheduler="slurm", pools=POOLS)
             found = stack.json("local", "env")["slurm"]

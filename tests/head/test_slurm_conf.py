@@ -1,4 +1,5 @@
 import json
+import os
 from pathlib import Path
 
 import pytest
@@ -9,6 +10,7 @@ from nodetide.head.slurm.conf import Site, gres_lines, slurm_conf
 from nodetide.head.slurm.setup import set_up
 from nodetide.head.slurm.site import read_site_conf
 from nodetide.head.unit import systemd_unit
+from nodetide.model.errors import BadInput
 from nodetide.model.layout import Layout
 from nodetide.model.records import SizeFacts
 from tests.support.clusters import pool, spec
@@ -60,11 +62,13 @@ def test_each_release_gets_only_the_lines_that_it_needs(release, keys):
 
 
 @pytest.fixture
-def renew(tmp_path, home, monkeypatch):
+def renew(tmp_path, monkeypatch):
     """Writes the lines beside a site's own, and returns how Slurm would read both."""
 
     def write(own, prolog=None, api_url="https://app.example/api/v1"):
-        private_folder(home).joinpath("profile.json").write_text(json.dumps({"api_url": api_url} | QUEUES))
+        private_folder(Path(os.environ["NODETIDE_HOME"])).joinpath("profile.json").write_text(
+            json.dumps({"api_url": api_url} | QUEUES)
+        )
         (tmp_path / "slurm.conf").write_bytes(f"{own}\r\nInclude nodetide.conf\r\n".encode())
         layout = Layout(spec=spec(scheduler="slurm", sizes=list(SIZES)), sizes=SIZES, surplus=set())
         (tmp_path / "nodetide.conf").write_text(set_up(layout, read_site_conf(), None, prolog).lines)
@@ -84,6 +88,18 @@ def test_the_sites_own_settings_are_never_overridden_however_often_the_lines_are
             "660",
         ]
     assert renew("")["rebootprogram"] == "/sbin/reboot"
+
+
+@pytest.mark.parametrize(("release", "is_on"), [((23, 2, 7), True), ((23, 11, 4), False), ((23, 11, 8), True)])
+def test_the_prolog_is_off_where_it_could_crash_the_controller(renew, monkeypatch, release, is_on):
+    monkeypatch.setattr(SlurmCommands, "release", lambda _: release)
+    assert ("prologslurmctld" in renew("")) == is_on
+
+
+def test_a_home_with_a_space_is_refused_where_slurm_would_turn_power_saving_off(renew, monkeypatch, tmp_path):
+    monkeypatch.setenv("NODETIDE_HOME", str(tmp_path / "my home"))
+    with pytest.raises(BadInput, match="has a space"):
+        renew("")
 
 
 def test_a_vm_of_the_local_stack_cannot_reboot_this_machine(renew):

@@ -143,6 +143,22 @@ def test_an_admins_drain_is_restored_even_if_the_service_was_away(head):
     assert head.commands.updates == ["State=DRAIN"]
 
 
+@pytest.mark.parametrize(("drained", "resumed"), [(f"{OFF}+drain", OFF), (f"{IDLE}+drain", IDLE)])
+def test_an_admins_resume_ends_their_drain_even_where_slurm_keeps_the_reason(head, drained, resumed):
+    head.sees(drained, "ticket 7")
+    head.sees(resumed, "ticket 7")
+    head.sees("idle+cloud+powering_down", "ticket 7")
+    assert "State=DRAIN" not in head.commands.updates
+
+
+def test_a_reason_that_slurm_keeps_does_not_hide_a_reboot(head):
+    head.sees(IDLE, "ticket 7")
+    assert head.commands.updates == ["Reason=nodetide: back in service"]
+    head.sees("down+cloud", "nodetide: back in service : reboot complete")
+    head.sees("down+cloud", "nodetide: back in service")
+    assert head.commands.updates[1:] == ["State=RESUME"]
+
+
 @pytest.mark.parametrize(("kind", "released"), [("capacity", ["StartTime=now"]), ("config", [])])
 def test_a_requeued_job_is_told_why_and_released_unless_it_would_be_refused_again(head, kind, released):
     head.sees(STARTING, jobs=job(7, "CONFIGURING", NODE) + job(8, "PENDING"))

@@ -44,7 +44,7 @@ def configuration(spec: ClusterSpec) -> Iterator[Finding]:
         if word not in site.words(key.lower()):
             advice = f"Slurm keeps only the last {key} line. Add {word} to that one."
             yield problem("SettingLost", f"{key} lacks {word}.", advice)
-    for name in (partition_of(spec, name) for name, pool in spec.pools.items() if pool.max):
+    for name in (partition_of(spec.name, name) for name, pool in spec.pools.items() if pool.max):
         if name not in site.partitions:
             yield problem("NoPartition", f"{site.path} has no partition {name}.", renew)
 
@@ -64,7 +64,7 @@ def _for_this_release(spec: ClusterSpec, site: SiteConf, release: Release) -> It
     in_effect = site.prologs if release >= SEVERAL_PROLOGS_FROM else site.prologs[-1:]
     if ours in in_effect and not os.access(ours, os.X_OK):
         yield problem("HookMissing", f"{ours} is missing or cannot be run, so every job fails.", _renew(spec))
-    elif ours not in in_effect and wants_prolog(spec.name, site):
+    elif ours not in in_effect and wants_prolog(spec.name, site, release):
         message = "Slurm does not run nodetide's PrologSlurmctld, so a job waits up to 30 s after its nodes are up."
         advice = "Put the Include line after the site's own PrologSlurmctld." if ours in site.prologs else _renew(spec)
         yield warning("NoProlog", message, advice)
@@ -79,7 +79,7 @@ def _for_this_release(spec: ClusterSpec, site: SiteConf, release: Release) -> It
 def timeouts(spec: ClusterSpec) -> Iterator[Finding]:
     site, renew = read_site_conf(), _renew(spec)
     for name, pool in spec.pools.items():
-        if (own := site.partitions.get(partition := partition_of(spec, name))) is None:
+        if (own := site.partitions.get(partition := partition_of(spec.name, name))) is None:
             continue
         settings = _SLURMS_DEFAULTS | site.settings | own
         resume, suspend, idle = (_seconds(settings, key) for key in ("ResumeTimeout", "SuspendTimeout", "SuspendTime"))

@@ -122,7 +122,7 @@ class LocalSlurm:
             raise OperationFailed(done.stderr.strip())
         lines, others = done.stdout, "".join(text for other, text in known.items() if other != name)
         for pool in pools:
-            usual, own = (f"PartitionName={each} " for each in (partition_of(layout.spec, pool), f"{name}-{pool}"))
+            usual, own = (f"PartitionName={each} " for each in (partition_of(name, pool), f"{name}-{pool}"))
             if usual in others or own in known.get(name, ""):
                 lines = lines.replace(usual, own)
                 yield f"Pool {pool} of {name} is the partition {name}-{pool}, since another cluster had its name."

@@ -23,7 +23,8 @@ _JOB_COLUMNS = (
     *("Requeue", "PriorityLong", "NumNodes", "Partition", "StartTime"),
 )
 
-Release = tuple[int, int]
+# Such as (24, 11, 5).
+Release = tuple[int, ...]
 
 
 class Job(NamedTuple):
@@ -65,7 +66,7 @@ class SlurmCommands:
         return found
 
     def jobs(self, cluster: str, also: Collection[str] = ()) -> list[Job]:
-        """Those on the cluster's nodes, and those named. Output that is cut off is an error, never "no jobs"."""
+        """Those on the cluster's nodes, those named, and every `srun`. Cut-off output is an error, not "no jobs"."""
         # squeue otherwise shows an array's waiting tasks as one.
         each_task = ["--array"] if any("_" in job for job in also) else []
         columns = ",".join(f"{column}:|" for column in _JOB_COLUMNS)
@@ -74,7 +75,8 @@ class SlurmCommands:
         if output and not (output.endswith("\n") and all(len(row) == len(_JOB_COLUMNS) + 1 for row in rows)):
             raise OperationFailed("The output of squeue is cut off or unreadable.")
         # The parts of a heterogeneous job fail together, wherever they are.
-        return [_job(cluster, *row[:-1]) for row in rows if cluster in row[2] or row[0] in also or "+" in row[0]]
+        wanted = (row for row in rows if cluster in row[2] or row[0] in also or "+" in row[0] or row[4] == "0")
+        return [_job(cluster, *row[:-1]) for row in wanted]
 
     def release(self) -> Release:
         """Of the commands, which need no controller to say so."""
@@ -138,8 +140,8 @@ class SlurmCommands:
 
 
 def release_in(text: str) -> Release:
-    if found := re.search(r"(\d+)\.(\d+)", text):
-        return int(found[1]), int(found[2])
+    if found := re.search(r"(\d+)\.(\d+)\.(\d+)", text):
+        return tuple(map(int, found.groups()))
     raise OperationFailed(f"{text.strip()[:60]!r} names no release of Slurm.")
 
 

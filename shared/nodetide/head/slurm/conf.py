@@ -83,9 +83,9 @@ def gres_lines(spec: ClusterSpec, sizes: Mapping[str, SizeFacts]) -> list[str]:
     return lines
 
 
-def partition_of(spec: ClusterSpec, pool: str) -> str:
+def partition_of(cluster: str, pool: str) -> str:
     # To Slurm, a partition called DEFAULT is the template for the others.
-    return f"{spec.name}-{pool}" if pool == "default" else pool
+    return f"{cluster}-{pool}" if pool == "default" else pool
 
 
 def _defaults(spec: ClusterSpec, site: Site) -> Iterator[tuple[str, object]]:
@@ -115,7 +115,7 @@ def _hardware(sizes: list[SizeFacts]) -> str:
 def _partition(spec: ClusterSpec, name: str, nodes: str, default_pool: str | None) -> str:
     pool = spec.pools[name]
     settings = {
-        "PartitionName": partition_of(spec, name),
+        "PartitionName": partition_of(spec.name, name),
         "Nodes": nodes,
         "State": "UP",
         "SuspendTime": max(int(pool.idle_timeout.total_seconds()), SHORTEST_SUSPEND_TIME),

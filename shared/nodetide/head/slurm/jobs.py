@@ -1,7 +1,7 @@
 """Jobs whose nodes are lost: they are told why, and spared the two minutes that Slurm holds a requeued job."""
 
 import logging
-from collections.abc import Callable, Iterable
+from collections.abc import Callable, Iterable, Mapping
 from datetime import datetime, timedelta
 from typing import NamedTuple
 
@@ -49,6 +49,7 @@ def attempt(change: Callable[..., None], job: str, *arguments: str) -> bool:
 class Requeues:
     def __init__(self, commands: SlurmCommands, memory: Memory) -> None:
         self._commands, self._memory = commands, memory
+        self._told: set[str] = set()
 
     def announce(self, job: Job, loss: Loss, now: datetime) -> None:
         """Before its nodes are forced down."""
@@ -57,6 +58,15 @@ class Requeues:
             attempt(self._commands.notify, job.id, marked(loss.cause))
         elif loss.may_restart:
             self._memory.requeued[job.id] = now
+
+    def tell_queued(self, jobs: Iterable[Job], causes: Mapping[str, str]) -> None:
+        """An `srun` or `salloc` would wait in silence while its partition's stopped nodes are held."""
+        queued = [job for job in jobs if job.state == "PENDING" and not job.is_batch]
+        self._told &= {job.id for job in queued}
+        for job in (job for job in queued if job.id not in self._told):
+            if cause := next(filter(None, map(causes.get, job.partitions.split(","))), None):
+                self._told.add(job.id)
+                attempt(self._commands.notify, job.id, marked(f"No further node can start for now. {cause}"))
 
     def release(self, jobs: Iterable[Job], now: datetime) -> None:
         requeued = self._memory.requeued

@@ -52,6 +52,8 @@ class Memory(BaseModel):
     machines: dict[str, Binding] = {}
     # An admin's reason for each node that they drained. Slurm clears the drain when it suspends the node.
     drains: dict[str, str] = {}
+    # Those of them that were last seen drained while they were off.
+    drained_off: Hosts = set()
     # Nodes whose address leads nowhere until they are powered down.
     parked: Hosts = set()
     holds: list[Held] = []

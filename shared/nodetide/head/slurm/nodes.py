@@ -8,6 +8,10 @@ from nodetide.head.slurm.hooks import OUR_MARK
 Phase = Literal["off", "starting", "running"]
 
 _REBOOTED = "Node unexpectedly rebooted"
+# Without accounting, Slurm 24.11 keeps the reason of a node that returns to service, and then gives none for a reboot.
+# A reason cannot be removed, so this one takes its place.
+BACK_IN_SERVICE = "back in service"
+_LEFT_OVER = f"{OUR_MARK} {BACK_IN_SERVICE}"
 # How the reasons begin that Slurm gives by itself. They are about a machine, and end with it.
 _SLURMS_OWN_REASONS = (
     "batch job complete failure",
@@ -106,8 +110,14 @@ class SlurmNode:
     @property
     def is_back_from_a_reboot(self) -> bool:
         """Its daemon speaks again, so its agent has passed every check."""
-        is_marked = "down" in self.flags and self._says(_REBOOTED)
-        return self.phase == "running" and is_marked and not self.flags & {"drain", "power_down", "not_responding"}
+        is_marked = self._says(_REBOOTED) or self.reason in (_LEFT_OVER, f"{_LEFT_OVER} : Not responding")
+        is_due_elsewhere = self.flags & {"drain", "power_down", "not_responding", "reboot_issued"}
+        return self.phase == "running" and "down" in self.flags and is_marked and not is_due_elsewhere
+
+    @property
+    def has_an_old_reason(self) -> bool:
+        has_cause = self.flags & {"down", "drain", "fail", "power_down", "reboot_requested", "reboot_issued"}
+        return self.is_up and not has_cause and self.reason not in (None, _LEFT_OVER)
 
     @property
     def admins_reason(self) -> str | None:

@@ -10,12 +10,13 @@ from datetime import UTC, datetime, timedelta
 from nodetide.head.slurm.addresses import Addresses
 from nodetide.head.slurm.commands import Job, SlurmCommands
 from nodetide.head.slurm.deferred import DeferredJobs
-from nodetide.head.slurm.holds import hold_on, take_holds
+from nodetide.head.slurm.drains import drain_to_restore
+from nodetide.head.slurm.holds import causes_by_partition, hold_on, take_holds
 from nodetide.head.slurm.hooks import GAVE_UP, slurm_reason
 from nodetide.head.slurm.jobs import Loss, Requeues, cause_of, is_a_limit
 from nodetide.head.slurm.memory import Binding, Held, Keeper
 from nodetide.head.slurm.no_requeue import NoRequeue, would_be_lost
-from nodetide.head.slurm.nodes import SlurmNode
+from nodetide.head.slurm.nodes import BACK_IN_SERVICE, SlurmNode
 from nodetide.head.slurm.prolog import Prologs
 from nodetide.head.slurm.snapshot import snapshot_of
 from nodetide.head.slurm.timeouts import Timeouts
@@ -32,6 +33,7 @@ _AHEAD_OF_SLURM = timedelta(seconds=10)
 # Another machine may well do better. Repeated boot failures open the breaker, which holds the pool.
 _PASSING_TROUBLE = ("capacity", "evicted", "unhealthy", "boot")
 _FORCE = "State=POWER_DOWN_FORCE"
+_RESUME = "State=RESUME", slurm_reason(BACK_IN_SERVICE)
 
 Update = tuple[str, ...]
 
@@ -115,6 +117,7 @@ class Slurm:
         # Slurm ends it by itself if a node times out, or is refused when it registers.
         self._no_requeue.allow_requeue(waiting, in_prolog)
         self._requeues.release(jobs, self._looked_at)
+        self._requeues.tell_queued(jobs, causes_by_partition(self._memory, self._cluster, self._looked_at))
         self._deferred.follow(jobs, self._looked_at)
 
     def _about_to_time_out(self, jobs: list[Job], in_prolog: set[str]) -> dict[str, Loss]:
@@ -198,22 +201,16 @@ class Slurm:
         return {name for name, node in self._nodes.items() if holds(node)}
 
     def _mending(self, node: SlurmNode) -> Update:
-        drains = self._memory.drains
-        if node.is_drained:
-            # With POWER_DOWN_ASAP, the drain is only Slurm's way of emptying the node.
-            if node.admins_reason and not node.is_closing:
-                drains[node.name] = node.admins_reason
-        elif node.name in drains:
-            # Slurm leaves a reason behind when it clears a drain. An admin's RESUME leaves none.
-            if node.reason is None:
-                del drains[node.name]
-            elif node.phase == "off":
-                return ("State=DRAIN", f"Reason={drains[node.name]}")
+        if reason := drain_to_restore(self._memory, node):
+            return "State=DRAIN", f"Reason={reason}"
         if node.is_back_from_a_reboot:
-            return ("State=RESUME",)
+            return _RESUME
+        if node.has_an_old_reason:
+            return (slurm_reason(BACK_IN_SERVICE),)
         if node.is_stuck_after_its_machine and not self._hold_on(node.name):
             # IDLE returns a node at once and clears its reason, but would leave one that had a machine not responding.
-            return ("State=IDLE" if node.is_held and "not_responding" not in node.flags else "State=POWER_DOWN",)
+            can_be_idle = node.is_held and "not_responding" not in node.flags
+            return ("State=IDLE", slurm_reason(BACK_IN_SERVICE)) if can_be_idle else ("State=POWER_DOWN",)
         return ()
 
     def _bind(self, order: Order, is_current: bool) -> bool:
@@ -242,7 +239,7 @@ class Slurm:
         if order.do == "address" or not self._is_about_its_machine(order):
             return ()
         if order.do == "reopen":
-            return ("State=RESUME",) if node.is_paused else ()
+            return _RESUME if node.is_paused else ()
         if order.may_recover:
             # An admin's drain keeps its own reason. On a node that is not up yet, DRAIN would end its job.
             return () if node.is_drained or not node.is_up else ("State=DRAIN", reason)

@@ -5,14 +5,16 @@ from pathlib import Path
 from typing import NamedTuple
 
 from nodetide.adapters.endpoints import is_loopback
-from nodetide.head.home import head_folder
+from nodetide.head.home import head_folder, home
 from nodetide.head.profile import read_profile
 from nodetide.head.slurm.commands import Release, SlurmCommands
 from nodetide.head.slurm.conf import OLDEST_RELEASE, Site, slurm_conf
 from nodetide.head.slurm.scripts import link_site_prolog, prolog_path, write_hook_scripts
 from nodetide.head.slurm.site import SiteConf, find_site_conf
-from nodetide.model.errors import OperationFailed
+from nodetide.model.errors import BadInput, OperationFailed
 from nodetide.model.layout import Layout
+
+_SPLITS_PATHS_FROM = (26, 5)
 
 
 class Written(NamedTuple):
@@ -24,15 +26,16 @@ class Written(NamedTuple):
 
 def set_up(layout: Layout, conf: SiteConf | None, default_pool: str | None, prolog: bool | None) -> Written:
     """`conf` is None where there is no slurm.conf yet. A choice of `prolog` is kept for the next time."""
-    hooks, release, notes = write_hook_scripts(), OLDEST_RELEASE, []
+    cluster, release = layout.spec.name, release_here() if conf else OLDEST_RELEASE
+    if release >= _SPLITS_PATHS_FROM and " " in str(home()):
+        raise BadInput(f"This Slurm cannot run a hook whose path has a space. Move {home()} to a folder with none.")
+    hooks = write_hook_scripts()
     if prolog is not None:
-        _choice_path(layout.spec.name).write_text("on" if prolog else "off")
+        _choice_path(cluster).write_text("on" if prolog else "off")
     if conf:
-        release = release_here()
         link_site_prolog(conf, release)
-    has_prolog = wants_prolog(layout.spec.name, conf)
-    if not (has_prolog or _choice_path(layout.spec.name).exists()):
-        notes.append(f"To start jobs up to 30 s sooner, give the backup controller {prolog_path()}, and add --prolog.")
+    has_prolog, risk = wants_prolog(cluster, conf, release), _prolog_risk(conf, release)
+    notes = [f"The prolog, which starts jobs up to 30 s sooner, is off. {risk}"] if risk and not has_prolog else []
     site = Site(release, conf.own if conf else (), prolog_path() if has_prolog else None, _has_real_vms())
     return Written(
         slurm_conf(layout.spec, layout.sizes, hooks, default_pool, site), [*hooks.values(), prolog_path()], notes
@@ -53,10 +56,18 @@ def follow_site_prolog() -> None:
         link_site_prolog(conf, SlurmCommands().release() if is_own else OLDEST_RELEASE)
 
 
-def wants_prolog(cluster: str, conf: SiteConf | None) -> bool:
-    """A backup controller that lacked the script would fail every job."""
+def wants_prolog(cluster: str, conf: SiteConf | None, release: Release) -> bool:
     choice = _choice_path(cluster)
-    return choice.read_text() == "on" if choice.exists() else not (conf and conf.controllers[1:])
+    return choice.read_text() == "on" if choice.exists() else not _prolog_risk(conf, release)
+
+
+def _prolog_risk(conf: SiteConf | None, release: Release) -> str | None:
+    """Why it is off unless the admin asks for it."""
+    if (23, 11) <= release < (23, 11, 8):
+        return "Slurm 23.11 before 23.11.8 can crash if it is reconfigured while a prolog runs."
+    if conf and conf.controllers[1:]:
+        return f"A backup controller without {prolog_path()} would fail every job. Copy it there, and give --prolog."
+    return None
 
 
 def _choice_path(cluster: str) -> Path:

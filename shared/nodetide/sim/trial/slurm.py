@@ -160,14 +160,15 @@ class Controller(SlurmCommands):
         given = dict(setting.split("=", 1) for setting in settings)
         for node in map(self._nodes.__getitem__, nodes):
             node.reason = given.get("Reason", node.reason)
-            state = given["State"].lower()
+            state = given.get("State", "").lower()
             if node.job and (state in ("down", "power_down_force") or (state == "drain" and node.power != "on")):
                 for other in node.job.nodes if all(map(self._is_served, node.job.nodes)) else ():
                     self._referee.check_ending_jobs(other.vm or "", "is forced down in Slurm")
                 self._fail(node.job, is_by_command=True)
             if state in ("idle", "resume"):
-                node.marks, node.reason = set(), None
-            else:
+                # As on 24.11 without accounting, the reason stays.
+                node.marks = set()
+            elif state:
                 node.marks.add("power_down" if state.startswith("power_down") else state)
             if state == "power_down_asap":
                 node.marks.add("drain")
@@ -227,7 +228,7 @@ class Controller(SlurmCommands):
                 node.power, node.reason, node.marks = "powered_down", "ResumeTimeout reached", {"down", "power_down"}
                 self._stage.post("failure", nodes=node.name, closed=True, reason=GAVE_UP)
         elif node.power == "powering_down" and now > node.since + SUSPEND_TIMEOUT:
-            node.power, node.reason = "powered_down", node.reason if node.marks else None
+            node.power = "powered_down"
         if node.power != "on" or node.vm in daemons:
             node.heard_at = now
         elif now > node.heard_at + _SLURMD_TIMEOUT and "down" not in node.marks:
