@@ -26,7 +26,7 @@ def apply_pools() -> None:
     document = ClusterFile(EXAMPLE.name, EXAMPLE.read_bytes()).spec.model_dump(mode="json")
     pool = document["pools"]["cpu"] | {"max": 1, "idle_timeout": "1h"}
     pools = {f"p{run}": pool for run in range(COLD_RUNS)}
-    pools["array"] = pool | {"sizes": ["Standard_D96s_v5"], "max": TASKS // 96 + 1}
+    pools["array"] = pool | {"sizes": ["Standard_D96s_v5"], "max": TASKS // 48 + 1}
     Client().apply(parse_cluster(document | {"name": "hpc", "scheduler": "slurm", "pools": pools}))
 
 

@@ -144,7 +144,21 @@ def test_the_minimum_of_another_pool_never_makes_room():
     world = World(scheduler="slurm", limits={"max_cores": 8}, pools={"cpu": pool(), "warm": pool(min=1)}).start(
         "lab-warm-1"
     )
-    assert "of which the other pools' min takes 4. Raise limits.max_cores to 12" in ask_about(world, 2)[1]
+    assert "of which the pools' min takes 4. Raise limits.max_cores to 12" in ask_about(world, 2)[1]
+
+
+def test_a_minimum_on_a_large_size_that_leaves_no_room_is_not_waited_for():
+    world = slurm(sizes=[F4, F2], min=1, limits={"max_cores": 8}).start("lab-cpu-1")
+    assert ask_about(world, 4, busy="lab-cpu-1")[1].startswith(
+        "3 nodes need 6 cores, and the cluster's max_cores is 8, of which the pools' min takes 4. "
+        "Raise limits.max_cores to 10 "
+    )
+    assert "when other nodes have gone" in ask_about(world, 3, busy="lab-cpu-1")[1]
+
+
+def test_a_job_that_only_waits_for_the_pools_busy_nodes_is_left_to_slurms_queue():
+    world = slurm(max=4, limits={"max_cores": 8}).start("lab-cpu-[1-2]")
+    assert ask_about(world, 4, busy="lab-cpu-[1-2]") == (1, None)
 
 
 def test_jobs_that_fit_only_after_others_go_on_one_by_one_and_may_use_idle_nodes():
@@ -180,6 +194,8 @@ def test_a_snapshot_that_stands_in_for_the_hook_asks_for_a_jobs_nodes_together()
     world = slurm(limits={"max_cores": 6})
     world.snapshot(starting="lab-cpu-[1-5]", overdue="lab-cpu-[1-5]", overdue_jobs=["lab-cpu-[1-4]"])
     assert [vm.tags["nodetide-node"] for vm in world.vms()] == ["lab-cpu-5"]
+    world.snapshot(starting="lab-cpu-[4-6]", overdue="lab-cpu-[4,6]", overdue_jobs=["lab-cpu-[4,6]"])
+    assert len(world.vms()) == 1
 
 
 @given(st.permutations([F2, F4, D2]), st.integers(2, 6), st.integers(1, 14), st.integers(0, 12), st.integers(0, 6))

@@ -12,9 +12,13 @@ from nodetide.control.ports import CloudError
 from nodetide.control.records import ClusterRecords
 from nodetide.control.set_care import SetCare
 from nodetide.control.vms import groups_of, new_vm
-from nodetide.core import actions, facts, inspection, release, scale_sets
+from nodetide.core import actions, facts, inspection, release, requests, scale_sets
+from nodetide.core.admission import admit
+from nodetide.head.slurm.no_requeue import NoRequeue
 from nodetide.sim.memory import MemoryStore
+from nodetide.sim.trial.prologs import ModelPrologs
 from nodetide.sim.trial.run import run_seed
+from nodetide.sim.trial.slurm import Controller
 
 
 def no_etag_check(patch):
@@ -117,6 +121,26 @@ def empty_sets_never_deleted(patch):
     patch.setattr(SetCare, "_see_out", lambda care, found: None)
 
 
+def no_requeue_job_left_to_slurm(patch):
+    patch.setattr(NoRequeue, "allow_requeue", lambda *_: set())
+
+
+def prolog_leaves_a_job_requeueable(patch):
+    patch.setattr(ModelPrologs, "mark_no_requeue", lambda prologs, job: None)
+
+
+def nodes_not_reserved_while_taken_away(patch):
+    patch.setattr(Controller, "reserve", lambda controller, name, nodes: None)
+
+
+def nodes_of_a_job_admitted_one_by_one(patch):
+    def as_far_as_they_fit(draft, nodes, search):
+        for pool, names in nodes.items():
+            admit(draft, pool, names, search)
+
+    patch.setattr(requests, "admit_together", as_far_as_they_fit)
+
+
 # With each, a seed that caught it. The test tries that first, and searches only if a change has moved the case.
 BUGS = {
     no_etag_check: 0,
@@ -132,6 +156,10 @@ BUGS = {
     seats_freed_while_a_call_may_land: 30,
     set_deleted_on_the_word_of_a_list: 4,
     empty_sets_never_deleted: 3,
+    no_requeue_job_left_to_slurm: 0,
+    prolog_leaves_a_job_requeueable: 0,
+    nodes_not_reserved_while_taken_away: 0,
+    nodes_of_a_job_admitted_one_by_one: 0,
 }
 
 

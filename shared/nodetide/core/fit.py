@@ -8,6 +8,7 @@ from functools import partial
 
 from nodetide.core import quotas, reasons
 from nodetide.core.admission import Limit, free_slots, grant_room, limits_left, taken_nodes
+from nodetide.core.minimum import kept_nodes
 from nodetide.core.offerings import is_large_enough, offerings_of
 from nodetide.core.set_aside import obstacle
 from nodetide.core.state import Draft, State
@@ -66,6 +67,9 @@ def admit_together(
     at_best = [bound.most - _for_other_minimums(draft, bound, nodes) for bound in bounds]
     if _place(whole, every, bounds, at_best) is None:
         return _blame(whole, every, bounds, at_best, is_final=True)
+    beyond_minimums = _beyond_minimums(draft, whole)
+    if beyond_minimums and _place(beyond_minimums, every, bounds, left) is None:
+        return _blame(beyond_minimums, every, bounds, left, is_final=True)
     if _place(counts, every, bounds, left) is None:
         return _blame(counts, every, bounds, left, is_final=False)
     return reasons.no_offering_left([entry for entry in blocked.values() if entry])
@@ -99,8 +103,10 @@ def _admit_by_count(draft: Draft, counts: Mapping[str, int], whole: Mapping[str,
     """On a draft that is thrown away, so any names will do."""
     nodes = {}
     for pool in whole:
-        taken = len(taken_nodes(draft.ledger, pool))
-        nodes[pool] = [f"{pool}/{number}" for number in range(taken, taken + counts.get(pool, 0))]
+        taken, count, most = len(taken_nodes(draft.ledger, pool)), counts.get(pool, 0), draft.spec.pools[pool].max
+        # For the nodes that are up and busy, the scheduler's own queue is the place to wait.
+        count = min(count, most - taken) if whole[pool] <= most else count
+        nodes[pool] = [f"{pool}/{number}" for number in range(taken, taken + count)]
     return admit_together(draft, nodes, Search(request="", asked_at=draft.now, since=draft.now), whole)
 
 
@@ -140,6 +146,15 @@ def _for_other_minimums(draft: Draft, bound: _Bound, pools: Collection[str]) -> 
     return sum(
         least * min((bound.use(name, each) for each in _large_enough(draft, name)), default=0) for name, least in others
     )
+
+
+def _beyond_minimums(draft: Draft, whole: Mapping[str, int]) -> Counter[str] | None:
+    """The job's further nodes, once only the pools' minimums are up. Those may run on larger sizes than they need."""
+    taken = {pool: taken_nodes(draft.ledger, pool) for pool in draft.spec.pools.keys() | draft.ledger.pools.keys()}
+    kept = {name for pool in draft.spec.pools for name in kept_nodes(draft.spec, pool)}
+    if not kept.issuperset(set[str]().union(*taken.values())) or any(p.draining for p in draft.ledger.pools.values()):
+        return None
+    return Counter(whole) - Counter({pool: len(names) for pool, names in taken.items()})
 
 
 def _place(

@@ -182,7 +182,7 @@ def job_over_limit(code: str, on: str, most: int, nodes: int, need: int, free: i
     needed, limit, taken, enough = figures
     message = f"{_nodes_need(nodes)} {needed} {unit}, and the cluster's {setting} is {limit}"
     if is_final:
-        message += f", of which the other pools' min takes {taken}." if free < most else "."
+        message += f", of which the pools' min takes {taken}." if free < most else "."
         advice = f"Raise limits.{setting} to {enough} in the cluster file{_or_fewer(nodes)}."
     else:
         message += f", of which {taken} is in use."

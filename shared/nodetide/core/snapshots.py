@@ -59,6 +59,9 @@ def corrections(state: State, snapshot: NodeHealth, event_id: str, at: datetime)
     closed = [n.name for n in nodes if n.name in snapshot.off and _awaits_closing(n)]
     yield Released(nodes=closed, at=at, closed=True)
     accounted_for = {n.name for n in nodes if n.machine or n.wanted or n.lost}
+    # A job that has lost a node is about to be requeued, and has no use for its others.
+    lost = {n.name for n in nodes if n.lost}
+    accounted_for = accounted_for.union(*(job for job in snapshot.overdue_jobs if job & lost))
     unheard = frozenset(filter(state.cluster.spec.defines, snapshot.overdue - accounted_for))
     jobs = [unheard & job for job in snapshot.overdue_jobs if len(unheard & job) > 1]
     for number, names in enumerate(jobs, 1):

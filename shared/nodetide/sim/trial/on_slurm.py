@@ -55,7 +55,7 @@ class OnSlurm(Site):
     def unmet(self) -> str | None:
         have, queue = self.nodes_with_vms(), self._controller.queue
         # Until each says what to do, its admin has no cause to do it.
-        if queue and all(self._never_fits(job) and "Raise limits." in job.comment for job in queue):
+        if queue and all(self._never_fits(job, self.pool.min) and "Raise limits." in job.comment for job in queue):
             self.engine.tell("admin: lifts the limits")
             self.stage.spec = self.referee.spec = (
                 self.stage.records().cluster().spec.model_copy(update={"limits": Limits()})
@@ -107,8 +107,9 @@ class OnSlurm(Site):
             self._next_look = now if any(reply.orders for reply in replies) else self._next_look
 
     def _check_ending(self, job: ModelJob, is_by_command: bool) -> None:
-        """While the service is away, nothing keeps Slurm's own timeouts from ending a job."""
-        if job.ends_at or (not is_by_command and self.engine.seconds < self._away_until + 1):
+        """The service cannot forestall the ResumeTimeout of a node that it has not watched from the start."""
+        is_unwatched = any(node.since < self._away_until + 1 for node in job.nodes)
+        if job.ends_at or (not is_by_command and is_unwatched):
             return
         if job.is_batch or not job.was_notified:
             raise Broken(
@@ -122,8 +123,13 @@ class OnSlurm(Site):
                 if machine := next((m for m in own if m.asked_at >= job.allocated_at and m.landed_at), None):
                     raise Broken(f"Promise 3: {machine.vm} was created for job {job.id}, which can never fit.")
 
-    def _never_fits(self, job: ModelJob) -> bool:
+    def _never_fits(self, job: ModelJob, kept: int = 0) -> bool:
+        """On the smallest size, but for `kept` nodes, which the pool's `min` may keep on the largest for ever."""
+
+        def need(each: list[float]) -> float:
+            return round(kept * max(each) + max(job.size - kept, 0) * min(each), 6)
+
         limits, sizes = self.stage.spec.limits, self.pool.sizes
-        cores = job.size * min(SKUS[size.name.lower()].vcpus for size in sizes)
-        cost = round(job.size * min(size.price or 0 for size in sizes), 6)
+        cores = need([SKUS[size.name.lower()].vcpus for size in sizes])
+        cost = need([size.price or 0 for size in sizes])
         return cores > (limits.max_cores or cores) or cost > (limits.max_hourly_cost or cost)
