@@ -7,14 +7,13 @@ from hypothesis import strategies as st
 from nodetide.control.ports import CloudError
 from nodetide.core.audit import true_ledger
 from nodetide.core.azure_errors import azure_reason
-from nodetide.sim.catalogue import SKUS
 from nodetide.sim.faults import Shortage
 from nodetide.sim.memory import ModelCloud
 from tests.support.clusters import pool
 from tests.support.world import World
 
 F2, F4, D2 = "Standard_F2s_v2", "Standard_F4s_v2", "Standard_D2s_v5"
-FAMILY = "standardFSv2Family"
+FAMILY, D_FAMILY = "standardFSv2Family", "standardDSv5Family"
 
 
 def slurm(quota=None, **settings):
@@ -198,10 +197,84 @@ def test_a_snapshot_that_stands_in_for_the_hook_asks_for_a_jobs_nodes_together()
     assert len(world.vms()) == 1
 
 
+@pytest.mark.parametrize("launch", ["single", "bulk"])
+@pytest.mark.parametrize(("nodes", "quota", "vms"), [(4, 6, 0), (4, 8, 4), (60, 118, 0), (60, 120, 60)])
+def test_a_job_falls_back_to_another_size_only_if_its_quota_holds_all_of_it(launch, nodes, quota, vms):
+    world = slurm(quota=quota, sizes=[D2, F2], capacity_timeout="20s", max=60, launch=launch)
+    world.cloud.faults.shortages.append(Shortage(D2))
+    for _ in range(2):
+        world.tried.clear()
+        resume(world, f"lab-cpu-[1-{nodes}]")
+        world.wait(60)
+        assert (world.tried.count(("F2s",)), len(world.vms())) == (vms * (launch == "single"), vms)
+        assert world.outcome() == (("complete", nodes, None) if vms else ("failed", 0, "AllocationFailed"))
+        world.post("scale-down", nodes="lab-cpu-[1-60]", closed=True)
+        world.wait(30)
+
+
+def test_vms_that_azure_counts_before_we_have_seen_them_are_not_taken_for_others():
+    world = slurm(quota=16, launch="bulk")
+    world.cloud.seconds.creation, world.cloud.seconds.list_lag = 30, 10
+    resume(world, "lab-cpu-[1-4]")
+    world.wait(4)
+    assert resume(world, "lab-cpu-[5-8]") is None
+
+
+@pytest.mark.parametrize(
+    ("quotas", "nodes", "words"),
+    [
+        ({FAMILY: 6, D_FAMILY: 0}, 4, [f"4 nodes need 8 vCPUs, and Azure's quota {FAMILY}", "quota to 8,"]),
+        ({FAMILY: 4, D_FAMILY: 4}, 5, [f"3 of 5 nodes need 6 vCPUs, and Azure's quota {FAMILY}", "quota to 6,"]),
+        ({FAMILY: 10, D_FAMILY: 0, "Total Regional Cores": 10}, 8, [FAMILY, "Total Regional vCPUs", "quota to 16,"]),
+    ],
+)
+def test_the_remedy_is_the_least_that_would_do_and_names_every_quota_in_the_way(quotas, nodes, words):
+    world = slurm(sizes=[F2, D2])
+    world.cloud.faults.quotas = quotas
+    _, said = ask_about(world, nodes)
+    assert [each for each in words if each not in said] == []
+    assert D_FAMILY not in said
+
+
+def test_a_job_that_waits_is_told_of_the_quota_that_will_be_freed():
+    world = slurm(quota=6, sizes=[F2, D2]).start("lab-cpu-[1-2]")
+    world.cloud.faults.quotas[D_FAMILY] = 0
+    assert f"{FAMILY} in westeurope is 6, of which 4 is in use" in ask_about(world, 2, busy="lab-cpu-[1-2]")[1]
+
+
+def test_a_request_past_both_the_pools_max_and_a_limit_hears_of_both():
+    reason = World(max=4, sizes=[F2], limits={"max_cores": 8}).up(6, all_or_nothing=True).reason
+    assert (reason.code, "limits.max_cores to 12" in reason.advice) == ("PoolMaxReached", True)
+
+
+def test_old_figures_hold_nothing_up_once_the_quota_is_raised():
+    world = World(sizes=[F2])
+    world.cloud.faults.quotas, world.cloud.seconds.deletion = {FAMILY: 0}, 120
+    assert world.up(2, all_or_nothing=True).reason.code == "QuotaExceeded"
+    world.cloud.faults.quotas[FAMILY] = 2
+    world.wait(60)
+    assert world.up(1, all_or_nothing=True).reason is None
+    world.wait(20)
+    world.cloud.faults.quotas[FAMILY] = 100
+    world.post("scale-down", nodes="lab-cpu-1", closed=True)
+    world.up(4)
+    world.wait(10)
+    assert len(world.tried) == 5
+
+
+def test_vms_that_start_beyond_a_refusals_figures_disprove_them(no_usage_api):
+    world = slurm(quota=0, capacity_timeout="20s")
+    world.post("scale-up", nodes="lab-cpu-1")
+    world.cloud.faults.quotas[FAMILY] = 100
+    world.wait(60)
+    assert ask_about(world, 2)[0] == 0
+    assert ask_about(world.start("lab-cpu-2"), 2, busy="lab-cpu-2") == (1, None)
+
+
 @given(st.permutations([F2, F4, D2]), st.integers(2, 6), st.integers(1, 14), st.integers(0, 12), st.integers(0, 6))
 def test_a_job_gets_all_its_vms_if_any_choice_of_sizes_fits_and_otherwise_none(sizes, nodes, cores, f_quota, d_quota):
     world = slurm(quota=f_quota, sizes=sizes, limits={"max_cores": cores})
-    world.cloud.faults.quotas[SKUS[D2.lower()].family] = d_quota
+    world.cloud.faults.quotas[D_FAMILY] = d_quota
     resume(world, f"lab-cpu-[1-{nodes}]")
     fits = 2 * nodes <= cores and nodes <= f_quota // 2 + d_quota // 2
     assert len(world.tried) == len(world.vms()) == nodes * fits

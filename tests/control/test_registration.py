@@ -90,3 +90,10 @@ def test_up_blames_a_reservation_only_where_max_has_room(world, count, code):
     world.snapshot(off="lab-cpu-2", unavailable="lab-cpu-2", out_of_service=reserved)
     reason = world.up(count).reason
     assert (reason.code, "reservation upgrade" in reason.message) == (code, count == 1)
+
+
+def test_a_silent_head_does_not_make_a_node_ready_whose_daemon_said_that_it_failed(world):
+    world.report(world.vm, "started", step="slurmd", detail="Invalid credential", output="Invalid credential")
+    world.wait(150)
+    assert world.states() == {NODE: "booting"}
+    assert_given_up(world, world.snapshot(**WAITING), "DaemonNotRegistered", "Invalid credential")

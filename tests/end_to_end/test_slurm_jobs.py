@@ -16,6 +16,7 @@ POOLS = {
     "restart": pool(max=1),
     "short": pool(max=1, sizes=["Standard_F2s_v2"], capacity_timeout="10s"),
     "shell": pool(max=2, sizes=["Standard_F4s_v2"], capacity_timeout="0s"),
+    "part": pool(max=1, sizes=["Standard_D2s_v5"], capacity_timeout="3s"),
     "slow": pool(max=1),
     "broken": pool(max=1),
     "spot": pool(max=1, priority="spot"),
@@ -95,6 +96,21 @@ def test_a_no_requeue_job_outlasts_a_shortage_and_a_restart_of_the_service(site)
     site.stack.fault(kind="clear")
     site.start_service()
     assert runs_of(site, job) == ["0"]
+
+
+def test_a_heterogeneous_no_requeue_job_outlasts_a_shortage_although_one_part_is_on_a_running_node(site):
+    warming = site.submit("cold")
+    eventually(lambda: site.job(warming) == "COMPLETED")
+    site.stack.fault(kind="no-capacity", target="Standard_D2s_v5")
+    script = "squeue --noheader --jobs=$SLURM_JOB_ID --Format=Requeue: >>runs-$SLURM_JOB_ID"
+    warm = ["--no-requeue", "-p", "cold", f"--nodelist={site.job(warming, 'NodeList')}", "--comment=mine"]
+    job = site.slurm.run("sbatch", "--parsable", *warm, "--wrap", script, ":", "--no-requeue", "-p", "part").strip()
+    eventually(lambda: site.job(job, "RestartCnt").split() != ["0", "0"])
+    site.stack.fault(kind="clear")
+    eventually(lambda: site.job(job).split() == ["COMPLETED"] * 2)
+    assert (site.slurm.folder / f"runs-{job}").read_text().split() == ["0", "0"]
+    comments = site.job(job, "Comment").splitlines()
+    assert [line.partition("AllocationFailed")[0] for line in comments] == ["mine nodetide: "] * 2
 
 
 def test_a_no_requeue_job_outlasts_resume_timeout(site):

@@ -1,6 +1,7 @@
 """Real Slurm, with jobs that are too large for the cluster's limits or Azure's quota."""
 
 import re
+from datetime import datetime, timedelta
 
 import pytest
 
@@ -69,3 +70,21 @@ def test_a_job_waits_for_max_cores_to_be_raised_and_then_for_another_job_to_end(
     (site.slurm.folder / "finish").touch()
     eventually(lambda: site.job(wide) == "COMPLETED")
     assert (len(created(site, "large")), site.job(wide, "RestartCnt")) == (2, "1")
+
+
+def test_a_job_whose_user_asks_for_fewer_nodes_goes_on(site):
+    job = site.submit("large", "true", "--nodes=3")
+    eventually(lambda: site.job(job, "Reason") == "BeginTime" and "fewer nodes" in site.job(job, "Comment"))
+    eventually(lambda: site.job(job, "StartTime") > (datetime.now().astimezone() + timedelta(minutes=5)).isoformat())
+    site.slurm.run("scontrol", "update", f"JobId={job}", "NumNodes=1-1")
+    eventually(lambda: site.job(job) == "COMPLETED")
+
+
+def test_a_heterogeneous_job_waits_as_a_whole(site):
+    parts = ["--no-requeue", "-p", "large", "--nodes=3", "--wrap", "true", ":", "--no-requeue", "-p", "second"]
+    job = site.slurm.run("sbatch", "--parsable", *parts).strip()
+    eventually(lambda: "Raise limits.max_cores to 50 " in site.job(job, "Comment"))
+    eventually(lambda: site.job(job).split() == ["PENDING"] * 2)
+    site.stack.apply("lab", scheduler="slurm", pools=POOLS, limits={"max_cores": 100})
+    eventually(lambda: site.job(job).split() == ["COMPLETED"] * 2)
+    assert "nodetide" not in site.job(job, "Comment")

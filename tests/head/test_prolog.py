@@ -12,7 +12,7 @@ from nodetide.head.home import head_folder
 from nodetide.head.slurm.commands import Job
 from nodetide.head.slurm.nodes import SlurmNode
 from nodetide.head.slurm.prolog import MOST_WAITING, PrologFiles
-from nodetide.head.slurm.scripts import link_site_prolog, prolog_path, write_hook_scripts
+from nodetide.head.slurm.scripts import note_site_prolog, prolog_path, write_hook_scripts
 from nodetide.head.slurm.site import read_site_conf
 from nodetide.model.hostlist import expand, fold
 from tests.support.stack import eventually
@@ -101,17 +101,20 @@ def test_without_the_service_it_ends_and_makes_its_job_no_requeue_again(head):
 
 
 def test_it_ends_before_the_sites_prolog_timeout_although_the_service_is_alive(head):
-    head.has(cold="lab-cpu-2", timeout=8)
     prolog = head.waits(7, "lab-cpu-2")
+    head.has(cold="lab-cpu-2", timeout=8)
     eventually(lambda: "7" not in head.prologs.waiting(), patience=15)
     assert prolog.wait(15) == 0
 
 
 @pytest.mark.parametrize(("release", "runs_it"), [((22, 5), True), ((23, 11), True), ((24, 5), False)])
 def test_where_slurm_runs_only_one_prolog_ours_runs_the_sites(head, monkeypatch, release, runs_it):
-    own = head.program("site.sh", f'echo "$SLURM_JOB_ID" >>{head.folder}/seen; test "$SLURM_JOB_ID" = 7 || exit 3')
+    own = head.program("site.sh", 'echo "$SLURM_JOB_ID" >>"$(dirname "$0")/seen"; test "$SLURM_JOB_ID" = 7 || exit 3')
     (head.folder / "slurm.conf").write_text(f'PrologSlurmctld={own}\nPrologSlurmctld="{prolog_path()}"\n')
     monkeypatch.setenv("SLURM_CONF", str(head.folder / "slurm.conf"))
-    link_site_prolog(read_site_conf(), release)
+    note_site_prolog(read_site_conf(), release)
+    # An edit that Slurm has not read yet, and that names nothing.
+    (head.folder / "slurm.conf").write_text(f'PrologSlurmctld={own}.new\nPrologSlurmctld="{prolog_path()}"\n')
+    note_site_prolog(read_site_conf(), release)
     assert head.waits(7, "lab-cpu-2")
     assert (head.start(8, "own1").wait(15), (head.folder / "seen").exists()) == (3 * runs_it, runs_it)

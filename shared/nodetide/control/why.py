@@ -39,7 +39,7 @@ def why(records: ClusterRecords, subject: str) -> Why:
     if name in state.nodes or state.cluster.spec.defines(name):
         return _about_node(records, state, name)
     if state.head and (job := _JOB.fullmatch(name)):
-        return _about_job(state.head, int(job[1]))
+        return _about_job(state.head, int(job[1]), state.cluster.spec.scheduler == "slurm")
     raise NotFound(
         f"Cluster {records.name} has no node or request {subject[:60]!r}. "
         f"See `nodetide nodes {records.name}` and `nodetide requests {records.name}`."
@@ -62,8 +62,13 @@ def node_logs(records: ClusterRecords, subject: str, every_machine: bool) -> lis
     return found
 
 
-def _about_job(head: Head, job: int) -> Why:
+def _about_job(head: Head, job: int, is_slurm: bool) -> Why:
     reason = next((unmet.reason for unmet in head.unmet if unmet.has(job)), None)
+    if reason is None and is_slurm:
+        raise NotFound(
+            f"At {clock(head.heard_at)}, job {job} did not wait for a limit or a quota. "
+            f"Any other cause is in its comment: `squeue --jobs={job} --format=%k`."
+        )
     if reason is None:
         raise NotFound(
             f"At {clock(head.heard_at)}, nothing that nodetide knows of held job {job} up. It may have nodes coming, "

@@ -107,7 +107,9 @@ class Worker:
                 ahead = _VANGUARD if request and len(request.queued) == request.asked > facts.MAX_NODES_PER_FACT else 0
                 for part in (stretch[:ahead], stretch[ahead:]):
                     self.tell_in_batches(facts.RequestDue(key=key, nodes=part))
-                    self.launch(part if len(part) == ahead else stretch, may_wait=True)
+                    request = self.records.request(key)
+                    if not (request and request.undoing):
+                        self.launch(part if len(part) == ahead else stretch, may_wait=True)
                 request = self.records.request(key)
             request = self.records.request(key)
             if not (request and (request.undoing or request.queued - names)):
@@ -163,8 +165,8 @@ class Worker:
     def _tell(self, fact: facts.Fact) -> None:
         if isinstance(fact, facts.Asked):
             fact = replace(fact, trace=traceparent())
-            # For one VM, Azure's refusal costs no more than asking.
-            if fact.all_or_nothing and (len(fact.names) or fact.count) > 1:
+            # For other requests, Azure's refusal costs no more than asking.
+            if fact.all_or_nothing:
                 self.read_quotas({pool_of(self.records.name, name) or "" for name in fact.names} | {fact.pool or ""})
         outcome = self.records.apply(fact)
         self.has_changed_rows |= outcome.changed

@@ -2,10 +2,10 @@
 
 from nodetide.core import reasons
 from nodetide.core.admission import admit, drop_grant, fits_now, grant_for
+from nodetide.core.fit import admit_together, awaits_quota
 from nodetide.core.leases import may_still_land
 from nodetide.core.lifecycle import plan, retire, write_off
 from nodetide.core.offerings import is_large_enough, offerings_of
-from nodetide.core.quotas import awaits_deletion
 from nodetide.core.set_aside import awaits_probe, obstacle, set_aside
 from nodetide.core.state import Draft
 from nodetide.model.reasons import Reason
@@ -22,17 +22,18 @@ def secure_grant(draft: Draft, node: Node, search: Search) -> Reason | None:
     if grant and still_holds(draft, grant, search):
         return None
     drop_grant(draft.ledger, node.name)
-    return admit(
-        draft, node.pool, [node.name], search.model_copy(update={"request": grant.request}) if grant else search
-    )
+    search = search.model_copy(update={"request": grant.request}) if grant else search
+    if search.terms.all_or_nothing:
+        return admit_together(draft, {node.pool: [node.name]}, search)
+    return admit(draft, node.pool, [node.name], search)
 
 
 def plan_if_clear(draft: Draft, node: Node, search: Search) -> bool:
-    """A node with a grant may still have to wait: for a deletion to free its room, or for a probe."""
+    """A node with a grant may still have to wait: for a deletion to free its room, a probe, or its job's others."""
     grant = grant_for(draft.ledger, node.name)
     if grant is None or not fits_now(draft, grant.offering.room) or awaits_probe(draft, node.pool, grant.offering):
         return False
-    if awaits_deletion(draft, node.pool, grant.offering):
+    if search.terms.all_or_nothing and awaits_quota(draft, grant, search):
         return False
     plan(draft, node, grant, search)
     return True

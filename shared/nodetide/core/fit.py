@@ -1,5 +1,6 @@
 """Whether all the nodes of one job fit together within the limits and the known quotas, and what to do if not."""
 
+from bisect import bisect_left
 from collections import Counter
 from collections.abc import Callable, Collection, Iterator, Mapping, Sequence
 from dataclasses import dataclass
@@ -22,6 +23,8 @@ _MOST_LET_GO = 100
 # The pool's own order first. A job that does not fit on the preferred sizes may fit on smaller or cheaper ones.
 _ORDERS: list[Callable[[Offering], int]] = [lambda _: 0, lambda each: each.room.cores, lambda each: each.room.cost]
 
+_PLENTY = 2**62
+
 Offerings = Mapping[str, list[Offering]]
 
 
@@ -33,12 +36,7 @@ class _Bound:
     # What the cluster may have of it in all, and how much of that is not yet taken.
     most: int
     left: int
-    # Given the job's nodes, what they need, what there is for them, and whether waiting would not help.
-    explain: Callable[[int, int, int, bool], Reason]
-
-    def least_for(self, counts: Mapping[str, int], offerings: Offerings) -> int:
-        uses = {pool: [self.use(pool, each) for each in offerings[pool]] for pool in counts}
-        return sum(count * min(filter(None, uses[pool]), default=0) for pool, count in counts.items())
+    explain: Callable[[reasons.Excess], Reason]
 
 
 def admit_together(
@@ -66,13 +64,33 @@ def admit_together(
         return None
     at_best = [bound.most - _for_other_minimums(draft, bound, nodes) for bound in bounds]
     if _place(whole, every, bounds, at_best) is None:
-        return _blame(whole, every, bounds, at_best, is_final=True)
+        return _blame(whole, every, bounds, at_best)
     beyond_minimums = _beyond_minimums(draft, whole)
     if beyond_minimums and _place(beyond_minimums, every, bounds, left) is None:
-        return _blame(beyond_minimums, every, bounds, left, is_final=True)
+        return _blame(beyond_minimums, every, bounds, left)
     if _place(counts, every, bounds, left) is None:
-        return _blame(counts, every, bounds, left, is_final=False)
+        return _blame(counts, every, bounds, left, later=at_best)
     return reasons.no_offering_left([entry for entry in blocked.values() if entry])
+
+
+def awaits_quota(draft: Draft, grant: Grant, search: Search) -> bool:
+    """For a deletion, or to learn whether the job's other nodes must follow onto a quota that is too small for all."""
+    pool = grant.pool
+    failed = [o for o in offerings_of(draft.cluster, pool) if obstacle(draft, pool, o, draft.now, search.since)]
+    following = Counter(
+        {o: quotas.unanswered(draft.ledger, pool, o) for o in {f.model_copy(update={"zone": None}) for f in failed}}
+    )
+    for other in draft.ledger.grants:
+        if (other.request, other.pool) == (grant.request, pool) and other.offering in failed:
+            following[other.offering] += len(other.nodes)
+    for quota in quotas.known_quotas(draft):
+        use = partial(quotas.use_of, draft.cluster, quota, pool)
+        more = sum(count * max(use(grant.offering) - use(each), 0) for each, count in following.items())
+        if more > max(quotas.quota_left(draft, quota), 0):
+            return True
+        if use(grant.offering) and quotas.awaits_deletion(draft, quota, use(grant.offering)):
+            return True
+    return False
 
 
 def refusal_of_one(state: State, pool: str, now: datetime) -> Reason | None:
@@ -122,7 +140,7 @@ def _bounds(draft: Draft, pools: Collection[str]) -> Iterator[_Bound]:
     for limit in limits_left(draft.spec.limits, draft.ledger):
         explain = partial(reasons.job_over_limit, limit.reason.code, limit.on, limit.most)
         yield _Bound(partial(_use_of_limit, limit), limit.most, limit.left, explain)
-    for quota in quotas.known_quotas(draft.ledger, draft.now):
+    for quota in quotas.known_quotas(draft):
         explain = partial(reasons.job_over_quota, quotas.title_of(quota), quota.limit)
         use = partial(quotas.use_of, draft.cluster, quota)
         yield _Bound(use, quota.limit - quota.others, quotas.quota_left(draft, quota), explain)
@@ -132,7 +150,7 @@ def _slots_in(own: str, pool: str, offering: Offering) -> int:
     return offering.slots * (pool == own)
 
 
-def _over_max(draft: Draft, pool: str, *_: int) -> Reason:
+def _over_max(draft: Draft, pool: str, _: reasons.Excess) -> Reason:
     return reasons.pool_full(pool, draft.spec.pools[pool].max, draft.spec.pools[pool].has_slots)
 
 
@@ -174,17 +192,32 @@ def _place(
 
 
 def _blame(
-    counts: Mapping[str, int], offerings: Offerings, bounds: Sequence[_Bound], room: Sequence[int], is_final: bool
+    counts: Mapping[str, int],
+    offerings: Offerings,
+    bounds: Sequence[_Bound],
+    room: Sequence[int],
+    later: Sequence[int] | None = None,
 ) -> Reason:
-    """The first bound that even the smallest sizes exceed. Failing that, the first that the largest exceed."""
-    least = [bound.least_for(counts, offerings) for bound in bounds]
-    largest = [
-        sum(count * max(bound.use(pool, each) for each in offerings[pool]) for pool, count in counts.items())
-        for bound in bounds
-    ]
-    return next(
-        bound.explain(sum(counts.values()), need, free, is_final)
-        for needs in (least, largest)
-        for bound, need, free in zip(bounds, needs, room, strict=True)
-        if need > max(free, 0)
-    )
+    """The fewest bounds that must give way, and by how little. `later` is the room that waiting will bring."""
+    enough = list(later or [_PLENTY] * len(bounds))
+
+    def fits_with(index: int, amount: int) -> bool:
+        return _place(counts, offerings, bounds, [*enough[:index], amount, *enough[index + 1 :]]) is not None
+
+    def rank(index: int) -> int:
+        uses = (bounds[index].use(pool, each) for pool in counts for each in offerings[pool])
+        return next((position for position, use in enumerate(uses) if use), 0)
+
+    # Those of the preferred sizes come last, and so are the ones to raise if any of several would do.
+    for index in sorted(range(len(bounds)), key=rank, reverse=True):
+        free = max(room[index], 0)
+        amounts = range(free, max(enough[index], free))
+        enough[index] = (
+            free if fits_with(index, free) else free + bisect_left(amounts, True, key=partial(fits_with, index))
+        )
+    placed, found = _place(counts, offerings, bounds, enough) or [], []
+    for bound, need, free in zip(bounds, enough, room, strict=True):
+        if need > max(free, 0):
+            nodes = sum(count for pool, offering, count in placed if bound.use(pool, offering))
+            found.append(bound.explain(reasons.Excess(nodes, sum(counts.values()), need, free, later is None)))
+    return reasons.all_of(found)

@@ -102,7 +102,7 @@ def _was_stopped_in_service(machine: Machine, seen: Sighting) -> bool:
 
 def _enforce_deadlines(draft: Draft, node: Node, machine: Machine, running: frozenset[str]) -> None:
     idle_until = idle_deadline(draft.spec, node)
-    if is_head_silent(draft.head, draft.now):
+    if is_head_silent(draft.head, draft.now) and not machine.reason:
         stop_waiting(draft, node, machine)
     if machine.is_starting and draft.now >= machine.boot_deadline and not _may_run_a_job(node, machine):
         timeout = reasons.BOOT_TIMEOUT if machine.state is S.BOOTING else reasons.LAUNCH_TIMEOUT

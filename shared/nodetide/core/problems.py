@@ -95,11 +95,12 @@ def _of_cluster(state: State, census: Census, orphans: Sequence[str], now: datet
 
 
 def _of_limits(state: State, now: datetime) -> Iterator[Problem]:
-    refused = {each.reason.code for each in state.ledger.shortfalls if now < each.at + _SHORTFALL_SHOWN_FOR}
+    refused = {s.reason.code: s.reason for s in state.ledger.shortfalls if now < s.at + _SHORTFALL_SHOWN_FOR}
     for limit in _limits(state):
         is_full = not any(_has_room(state, limit, pool) for pool in state.cluster.spec.pools)
         if is_full or limit.reason.code in refused:
-            yield Problem(topic="cost-limit" if limit.on == "cost" else "core-limit", reason=limit.reason)
+            reason = limit.reason if is_full else refused[limit.reason.code]
+            yield Problem(topic="cost-limit" if limit.on == "cost" else "core-limit", reason=reason)
 
 
 def _of_pool(state: State, pool: str, now: datetime) -> Iterator[tuple[Topic, Reason]]:

@@ -6,7 +6,7 @@ known without asking Azure again.
 
 from collections import Counter
 from collections.abc import Iterator
-from datetime import datetime, timedelta
+from datetime import timedelta
 
 from nodetide.core.azure_errors import quota_figures, reach_of
 from nodetide.core.offerings import facts_of, offerings_of, region_of
@@ -44,8 +44,12 @@ def title_of(quota: Quota) -> str:
     return f"Azure's quota {_TITLES.get(quota.name, quota.name)} in {quota.region.partition('/')[2]}"
 
 
-def known_quotas(ledger: Ledger, now: datetime) -> list[Quota]:
-    return [quota for quota in ledger.quotas if now < quota.read_at + _BELIEVED_FOR]
+def known_quotas(draft: Draft) -> list[Quota]:
+    """VMs that Azure has created beyond the figures show that those are out of date."""
+    recent = (quota for quota in draft.ledger.quotas if draft.now < quota.read_at + _BELIEVED_FOR)
+    return [
+        quota for quota in recent if quota.others + _own_use(draft, quota)["created"] <= max(quota.limit, quota.used)
+    ]
 
 
 def names_in_use(cluster: Cluster, region: str) -> list[str]:
@@ -70,10 +74,13 @@ def note_refusal(draft: Draft, machine: Machine, reason: Reason) -> None:
 
 
 def note_usage(draft: Draft, region: str, name: str, limit: int, used: int) -> None:
-    quota = Quota(region=region, name=name, limit=limit, read_at=draft.now)
-    quota.others = max(used - _own_use(draft, quota)["created"], 0)
-    rest = [each for each in known_quotas(draft.ledger, draft.now) if (each.region, each.name) != (region, name)]
-    draft.ledger.quotas = [*rest, quota]
+    known = {(each.region, each.name): each for each in known_quotas(draft)}
+    before = known[region, name].others if (region, name) in known else 0
+    quota = known[region, name] = Quota(region=region, name=name, limit=limit, used=used, read_at=draft.now)
+    own = _own_use(draft, quota)
+    # Azure may or may not count the VMs that we are launching.
+    quota.others = max(min(before, used - own["created"]), used - own["created"] - own["launching"], 0)
+    draft.ledger.quotas = [*known.values()]
 
 
 def quota_left(view: Draft | State, quota: Quota) -> int:
@@ -83,23 +90,25 @@ def quota_left(view: Draft | State, quota: Quota) -> int:
     return quota.limit - quota.others - own["machines"] + own["deleting"] - granted
 
 
-def awaits_deletion(draft: Draft, pool: str, offering: Offering) -> bool:
-    """Azure would refuse the VM now, and some of that quota is about to be free."""
-    for quota in known_quotas(draft.ledger, draft.now):
-        if wanted := use_of(draft.cluster, quota, pool, offering):
-            own = _own_use(draft, quota)
-            if own["deleting"] > 0 and quota.others + own["machines"] + wanted > quota.limit:
-                return True
-    return False
+def awaits_deletion(draft: Draft, quota: Quota, wanted: int) -> bool:
+    """Azure would refuse that many vCPUs now, and some of the quota is about to be free."""
+    own = _own_use(draft, quota)
+    return own["deleting"] > 0 and quota.others + own["machines"] + wanted > quota.limit
+
+
+def unanswered(ledger: Ledger, pool: str, offering: Offering) -> int:
+    """The pool's machines of that size that Azure has neither created nor refused."""
+    return ledger.pools.get(pool, PoolLedger()).vms.get(_key(offering), VmCount()).launching
 
 
 def count_vm(pool: PoolLedger, machine: Machine, sign: int) -> None:
     """Adds the machine as it now is, or takes it away."""
     if machine.state is MachineState.GONE:
         return
-    key = f"{machine.offering.size} {machine.offering.priority}"
+    key = _key(machine.offering)
     count = pool.vms.setdefault(key, VmCount())
     count.machines += sign
+    count.launching += sign * (machine.state in (MachineState.PLANNED, MachineState.LAUNCHING))
     count.created += sign * was_created(machine)
     count.deleting += sign * (machine.state is MachineState.DELETING)
     if count == VmCount():
@@ -108,6 +117,10 @@ def count_vm(pool: PoolLedger, machine: Machine, sign: int) -> None:
 
 def was_created(machine: Machine) -> bool:
     return not machine.timeline.keys().isdisjoint({MachineState.BOOTING, MachineState.READY})
+
+
+def _key(offering: Offering) -> str:
+    return f"{offering.size} {offering.priority}"
 
 
 def _own_use(view: Draft | State, quota: Quota) -> Counter[str]:

@@ -2,6 +2,7 @@
 
 from collections.abc import Collection, Sequence
 from datetime import UTC, datetime
+from typing import NamedTuple
 
 from nodetide.model.cluster import ClusterSpec
 from nodetide.model.events import OutOfService
@@ -175,38 +176,53 @@ def over_limit(code: str, setting: str, limit: float) -> Reason:
     )
 
 
-def job_over_limit(code: str, on: str, most: int, nodes: int, need: int, free: int, is_final: bool) -> Reason:
+class Excess(NamedTuple):
+    """`nodes` of a job's `job_nodes` need more of a limit or quota than is free. If final, waiting does not help."""
+
+    nodes: int
+    job_nodes: int
+    need: int
+    free: int
+    is_final: bool
+
+    def who_needs(self) -> str:
+        which = f"{self.nodes} of {self.job_nodes}" if self.nodes < self.job_nodes else self.nodes
+        return f"{which} node{'s' * (self.job_nodes > 1)} need{'s' * (self.nodes == 1)}"
+
+    def or_fewer(self) -> str:
+        return ", or ask for fewer nodes" * (self.job_nodes > 1)
+
+
+def job_over_limit(code: str, on: str, most: int, excess: Excess) -> Reason:
     """Cost is in millionths."""
     setting, unit, scale = ("max_cores", "cores", 1) if on == "cores" else ("max_hourly_cost", "an hour", 1_000_000)
-    figures = (f"{max(each, 0) / scale:.10g}" for each in (need, most, most - free, need + most - free))
-    needed, limit, taken, enough = figures
-    message = f"{_nodes_need(nodes)} {needed} {unit}, and the cluster's {setting} is {limit}"
-    if is_final:
-        message += f", of which the pools' min takes {taken}." if free < most else "."
-        advice = f"Raise limits.{setting} to {enough} in the cluster file{_or_fewer(nodes)}."
+    figures = (excess.need, most, most - excess.free, excess.need + most - excess.free)
+    needed, limit, taken, enough = (f"{max(each, 0) / scale:.10g}" for each in figures)
+    message = f"{excess.who_needs()} {needed} {unit}, and the cluster's {setting} is {limit}"
+    if excess.is_final:
+        message += f", of which the pools' min takes {taken}." if excess.free < most else "."
+        advice = f"Raise limits.{setting} to {enough} in the cluster file{excess.or_fewer()}."
     else:
         message += f", of which {taken} is in use."
         advice = f"There is room when other nodes have gone, or with limits.{setting} at {enough}."
     return Reason(code=code, kind="limit", message=message, advice=advice)
 
 
-def job_over_quota(title: str, limit: int, nodes: int, need: int, free: int, is_final: bool) -> Reason:
-    message, enough = f"{_nodes_need(nodes)} {need} vCPUs, and {title} is {limit}", need + limit - free
-    if is_final:
-        message += f", of which other VMs take {limit - free}." if free < limit else "."
-        advice = f"Ask Azure to raise that quota to {enough}{_or_fewer(nodes)}."
+def job_over_quota(title: str, limit: int, excess: Excess) -> Reason:
+    message, taken = f"{excess.who_needs()} {excess.need} vCPUs, and {title} is {limit}", limit - excess.free
+    enough = excess.need + taken
+    if excess.is_final:
+        message += f", of which other VMs take {taken}." if taken > 0 else "."
+        advice = f"Ask Azure to raise that quota to {enough}{excess.or_fewer()}."
     else:
-        message += f", of which {limit - free} is in use."
+        message += f", of which {taken} is in use."
         advice = f"There is room when other nodes have gone, or if you ask Azure to raise that quota to {enough}."
     return Reason(code="QuotaExceeded", kind="quota", message=message, advice=advice)
 
 
-def _nodes_need(count: int) -> str:
-    return "1 node needs" if count == 1 else f"{count} nodes need"
-
-
-def _or_fewer(nodes: int) -> str:
-    return ", or ask for fewer nodes" * (nodes > 1)
+def all_of(found: Sequence[Reason]) -> Reason:
+    further = (f"Also, {each.message[0].lower()}{each.message[1:]} {each.advice}" for each in found[1:])
+    return found[0].model_copy(update={"advice": " ".join([found[0].advice, *further])})
 
 
 def no_offering_left(obstacles: Sequence[SetAside]) -> Reason:

@@ -41,6 +41,7 @@ def on_asked(draft: Draft, fact: Asked) -> None:
     pools = {fact.pool} if fact.pool else {pool_of(draft.spec.name, name) for name in fact.names}
     known = {name: pool for name, pool in draft.spec.pools.items() if name in pools}
     boots = [pool.boot_timeout for pool in known.values()]
+    is_mixed = bool(fact.pool) and any(pool.mixes for pool in known.values())
     request = draft.request = Request(
         key=fact.request,
         id=fact.id,
@@ -51,7 +52,7 @@ def on_asked(draft: Draft, fact: Asked) -> None:
         asked_at=fact.at,
         created_at=draft.now,
         deadline=draft.now + max(boots, default=timedelta()) + WAITING_ALLOWANCE,
-        terms=fact.terms.model_copy(update={"mixed": bool(fact.pool) and any(p.mixes for p in known.values())}),
+        terms=fact.terms.model_copy(update={"mixed": is_mixed, "all_or_nothing": fact.all_or_nothing}),
         environment=dict(fact.environment),
         trace=fact.trace,
     )
@@ -127,8 +128,12 @@ def _admit_by_count(draft: Draft, request: Request, pool: str) -> None:
         refusal = fill(draft, request, pool, free)
     else:
         taken, names, search = taken_nodes(draft.ledger, pool), list(islice(free, request.asked)), _search_for(request)
-        is_whole = request.all_or_nothing
-        refusal = admit_together(draft, {pool: names}, search) if is_whole else admit(draft, pool, names, search)
+        if request.all_or_nothing:
+            # Past the pool's max there are no names left, and the reason is to be about all that were asked for.
+            lacking = [] if is_within_max else [f"{pool}/{number}" for number in range(len(names), request.asked)]
+            refusal = admit_together(draft, {pool: names + lacking}, search)
+        else:
+            refusal = admit(draft, pool, names, search)
         request.queued = taken_nodes(draft.ledger, pool) - taken
         if len(request.queued) < request.asked:
             refusal = refusal or full

@@ -45,7 +45,7 @@ SelectType=select/cons_tres
 SelectTypeParameters=CR_CPU
 # Each node claims the hardware of its VM size, which this machine may lack.
 SlurmdParameters=config_overrides
-SchedulerParameters=sched_interval=1,batch_sched_delay=0
+SchedulerParameters=sched_interval=1,batch_sched_delay=0,bf_interval=2
 """
 
 
@@ -77,6 +77,17 @@ class PrivateSlurm:
         """Its commands then work, and find no controller yet. `stop` clears up after this too."""
         if self._is_running("munged"):
             return
+        # Nodes that still run know this folder, its key and the ports.
+        run = self._running.run if self._running.run and self._is_running("slurmctld") else self._lay_out()
+        (run / "munge.socket").unlink(missing_ok=True)
+        files = {"key-file": "munge.key", "socket": "munge.socket", "pid-file": "munged.pid", "seed-file": "munge.seed"}
+        # --force: munged minds that others cannot reach its socket, which is what we want.
+        self._start(
+            "munged", "--foreground", "--force", *(f"--{option}={run / name}" for option, name in files.items())
+        )
+        self._await("munged", (run / "munge.socket").exists)
+
+    def _lay_out(self) -> Path:
         self.stop()
         (self.folder / "state").mkdir(parents=True, exist_ok=True)
         run = self._running.run = Path(tempfile.mkdtemp(prefix="slurm-"))
@@ -92,12 +103,7 @@ class PrivateSlurm:
         (self.folder / "cgroup.conf").write_text(f"CgroupPlugin={'disabled' if can_be_disabled else 'cgroup/v1'}\n")
         (run / "munge.key").touch(mode=0o600)
         (run / "munge.key").write_bytes(os.urandom(128))
-        files = {"key-file": "munge.key", "socket": "munge.socket", "pid-file": "munged.pid", "seed-file": "munge.seed"}
-        # --force: munged minds that others cannot reach its socket, which is what we want.
-        self._start(
-            "munged", "--foreground", "--force", *(f"--{option}={run / name}" for option, name in files.items())
-        )
-        self._await("munged", (run / "munge.socket").exists)
+        return run
 
     def start(self, cluster_lines: str) -> None:
         """A controller that runs with other lines is restarted, and keeps its jobs."""

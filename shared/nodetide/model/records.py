@@ -128,9 +128,10 @@ class Losses(BaseModel):
 
 
 class VmCount(BaseModel):
-    """Machines that are not gone, how many of them Azure has created, and how many are being deleted."""
+    """Machines that are not gone. Of those, the ones not yet created, ever created, and being deleted."""
 
     machines: int = 0
+    launching: int = 0
     created: int = 0
     deleting: int = 0
 
@@ -141,7 +142,8 @@ class Quota(BaseModel):
     region: str
     name: str
     limit: int
-    # In use by VMs that are not this cluster's.
+    # In use when it was read, and how much of that by VMs that are not this cluster's.
+    used: int = 0
     others: int = 0
     read_at: datetime
 

@@ -36,6 +36,8 @@ class Terms(BaseModel):
     lend: bool = False
     # The request replaces a machine that cannot be had, perhaps by several smaller ones.
     mixed: bool = False
+    # The request's machines are of use only together.
+    all_or_nothing: bool = False
     # Only these of the pool's sizes, if any are named.
     sizes: list[str] = []
     tags: dict[str, str] = {}

@@ -2,6 +2,7 @@
 
 import os
 import re
+from collections import defaultdict
 from collections.abc import Collection, Mapping, Sequence
 from datetime import UTC, datetime
 from typing import NamedTuple
@@ -20,7 +21,8 @@ _NODE_ROW = re.compile(r"([^|\s]+)\|([^|\s]+)\|(\d+)\|(\d+)\|(.*)", re.DOTALL)
 # No name or comment, which users write and could make look like further rows.
 _JOB_COLUMNS = (
     *("JobArrayID", "State", "NodeList", "JobID", "BatchFlag"),
-    *("Requeue", "PriorityLong", "NumNodes", "Partition", "StartTime"),
+    # NumNodes would show a requeued job's last allocation, whatever its user has changed since.
+    *("Requeue", "PriorityLong", "MaxNodes:/,NumTasks:/,NumCPUs", "Partition", "StartTime"),
 )
 
 # Such as (24, 11, 5).
@@ -31,15 +33,21 @@ class Job(NamedTuple):
     # As scontrol takes it: 7, 7_3 for an array's task, or 7+1 for a part of a heterogeneous job.
     id: str
     state: str
+    # For a part of a heterogeneous job, those of all its parts.
     nodes: set[str]
     # SLURM_JOB_ID, which each task and part has of its own.
     number: str = "0"
     is_batch: bool = True
     may_requeue: bool = True
     is_held: bool = False
-    node_count: str = "1"
+    size: str = "1"
     partitions: str = ""
     allocated_at: datetime | None = None
+
+    @property
+    def leader(self) -> str:
+        """Of a heterogeneous job, and otherwise empty."""
+        return self.id.rpartition("+")[0]
 
     @property
     def awaits_its_nodes(self) -> bool:
@@ -74,9 +82,8 @@ class SlurmCommands:
         rows = [line.split("|") for line in output.splitlines()]
         if output and not (output.endswith("\n") and all(len(row) == len(_JOB_COLUMNS) + 1 for row in rows)):
             raise OperationFailed("The output of squeue is cut off or unreadable.")
-        # The parts of a heterogeneous job fail together, wherever they are.
         wanted = (row for row in rows if cluster in row[2] or row[0] in also or "+" in row[0] or row[4] == "0")
-        return [_job(cluster, *row[:-1]) for row in wanted]
+        return _as_wholes([_job(cluster, *row[:-1]) for row in wanted])
 
     def release(self) -> Release:
         """Of the commands, which need no controller to say so."""
@@ -119,11 +126,17 @@ class SlurmCommands:
             self.update(some, f"NodeAddr={','.join(addresses[name] for name in some)}")
 
     def comment_of(self, job: str) -> str:
-        comment = self._run("squeue", "--noheader", f"--jobs={job}", "--format=%k").removesuffix("\n")
+        # For a heterogeneous job, squeue shows every part.
+        output = self._run("squeue", "--noheader", f"--jobs={job}", f"--format=%i|%k{_ROW_END.strip()}")
+        rows = (row.partition("|") for row in output.split(_ROW_END))
+        comment = next((text for name, _, text in rows if name == job or "+" not in job), "")
         return "" if comment == "(null)" else comment
 
     def update_job(self, job: str, *settings: str) -> None:
         self._run("scontrol", "update", f"JobId={job}", *settings)
+
+    def requeue(self, job: str) -> None:
+        self._run("scontrol", "requeue", job)
 
     def release_job(self, job: str) -> None:
         self._run("scontrol", "release", job)
@@ -145,8 +158,22 @@ def release_in(text: str) -> Release:
     raise OperationFailed(f"{text.strip()[:60]!r} names no release of Slurm.")
 
 
+def _as_wholes(jobs: list[Job]) -> list[Job]:
+    """A part of a heterogeneous job shows as RUNNING once its own nodes are up, but all start and fail together."""
+    parts = defaultdict(list)
+    for job in (job for job in jobs if job.leader):
+        parts[job.leader].append(job)
+
+    def whole(job: Job) -> Job:
+        is_early = job.state == "RUNNING" and any(part.awaits_its_nodes for part in parts[job.leader])
+        nodes = set[str]().union(*(part.nodes for part in parts[job.leader]))
+        return job._replace(nodes=nodes, state="CONFIGURING" if is_early else job.state)
+
+    return [whole(job) if job.leader and job.state != "PENDING" else job for job in jobs]
+
+
 def _job(cluster: str, *row: str) -> Job:
-    name, state, nodes, number, is_batch, requeue, priority, node_count, partitions, start = row
+    name, state, nodes, number, is_batch, requeue, priority, size, partitions, start = row
     return Job(
         id=name,
         state=state,
@@ -155,7 +182,7 @@ def _job(cluster: str, *row: str) -> Job:
         is_batch=is_batch != "0",
         may_requeue=requeue != "0",
         is_held=priority == "0",
-        node_count=node_count,
+        size=size,
         partitions=partitions,
         allocated_at=datetime.fromtimestamp(int(start), UTC) if start.isdecimal() else None,
     )

@@ -83,14 +83,14 @@ class DeferredJobs:
         if entry.asked is None:
             untried = [name for name in job.partitions.split(",") if name not in entry.needs]
             if not untried:
-                entry.asked = job.node_count, job.partitions
+                entry.asked = job.size, job.partitions
                 self._defer(job, entry, now)
             # Slurm would choose the same partition again.
             elif attempt(self._commands.update_job, job.id, f"Partition={','.join(untried)}", "StartTime=now"):
-                entry.partitions, entry.asked = entry.partitions or job.partitions, (job.node_count, ",".join(untried))
-        elif entry.asked != (job.node_count, job.partitions):
+                entry.partitions, entry.asked = entry.partitions or job.partitions, (job.size, ",".join(untried))
+        elif entry.asked != (job.size, job.partitions):
             # Its user has changed it.
-            entry.partitions = None
+            entry.partitions = entry.partitions if entry.asked[1] == job.partitions else None
             self._say(job, entry, "")
             self._let_go(job, entry)
             del self._jobs[job.id]

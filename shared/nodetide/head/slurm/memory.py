@@ -39,7 +39,7 @@ class Deferred(BaseModel):
     needs: dict[str, dict[str, int]] = {}
     # Its own list, while it has only those that it has not tried.
     partitions: str | None = None
-    # Its node count and partitions, to notice when its user changes them.
+    # Its size and partitions, to notice when its user changes them.
     asked: tuple[str, str] | None = None
     # The start time that we gave it, and the earliest at which we let it go.
     until: datetime | None = None

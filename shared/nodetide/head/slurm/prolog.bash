@@ -3,8 +3,8 @@
 # Any exit code but 0 would requeue or end the job.
 
 # Before Slurm 24.05 there can be only one prolog, so this one runs the site's.
-if [[ -L $site_prolog && -z $NODETIDE_IN_PROLOG ]]; then
-    NODETIDE_IN_PROLOG=1 "$site_prolog" || exit
+if [[ -e $site_prolog && -z $NODETIDE_IN_PROLOG ]] && IFS= read -r program <"$site_prolog"; then
+    NODETIDE_IN_PROLOG=1 "$program" || exit
 fi
 exec 2>/dev/null
 
@@ -25,15 +25,16 @@ has_cold_node() {
 # Each waiting job has one of the service's pipes. With none free, the job is left to Slurm's check.
 wait_for_nodes() {
     local pipe longest silence
-    read -r longest <"$1/longest" || return
     set -o noclobber
     for pipe in "$1"/pipes/*; do
         [[ -e $1/jobs/${pipe##*/} || ! -p $pipe ]] && continue
         # Opened for writing too at first, so that this does not block. Once the service is gone, it reads as ended.
         exec 3<>"$pipe" 4<"$pipe" 3>&- || continue
         echo "$SLURM_JOB_ID" >"$1/jobs/${pipe##*/}" || continue
-        # The service writes a line at each look. `longest` is inside PrologEpilogTimeout.
-        while ((silence = longest - SECONDS, silence > 0)) && read -r -t $((silence < 20 ? silence : 20)) <&4; do :; done
+        # The service writes a line at each look. `longest` is inside PrologEpilogTimeout, which an admin may lower.
+        while read -r longest <"$1/longest" && ((silence = longest - SECONDS, silence > 0)); do
+            read -r -t $((silence < 20 ? silence : 20)) <&4 || break
+        done
         break
     done
     exec 4<&-

@@ -53,6 +53,7 @@ class Slurm:
         # The stamp of the look that first saw each node in its present phase.
         self._since: dict[str, datetime] = {}
         self._addresses = Addresses(commands, self._memory)
+        self._forced: set[str] = set()
 
     def look(self, stamp: datetime) -> tuple[NodeHealth, bool]:
         before = self._nodes, self._snapshot
@@ -71,6 +72,7 @@ class Slurm:
         self._tend_jobs(jobs, in_prolog)
         self._addresses.take_back(nodes)
         self._update((node.name, self._mending(node)) for node in nodes.values())
+        self._forced -= self._where(lambda node: node.phase == "off")
         self._take_out(self._about_to_time_out(jobs, in_prolog))
         self._file.save()
         overdue = self._where(lambda node: node.phase == "starting" and stamp > self._since[node.name] + _OVERDUE_AFTER)
@@ -152,9 +154,7 @@ class Slurm:
 
     def _force_down(self, losses: Mapping[str, Loss], jobs: list[Job]) -> None:
         hit = [job for job in jobs if job.nodes & losses.keys()]
-        leaders = {job.id.partition("+")[0] for job in hit}
-        with_their_parts = [job for job in jobs if job.id.partition("+")[0] in leaders]
-        unprotected = self._no_requeue.allow_requeue(with_their_parts, self._prologs.waiting())
+        unprotected = self._no_requeue.allow_requeue(hit, self._prologs.waiting())
         # The order comes again with the next reply.
         spared = _nodes_of(job for job in hit if job.id in unprotected)
         for job in (job for job in hit if not job.nodes & spared):
@@ -170,7 +170,12 @@ class Slurm:
         # DOWN first, or Slurm waits for the dead machine to confirm that its jobs have ended.
         self._update((name, ("State=DOWN", reasons[name])) for name in reasons.keys() - starting)
         self._update((name, (_FORCE, reason)) for name, reason in reasons.items())
-        self._no_requeue.restore(jobs, but=self._memory.requeueable.keys() - {job.id for job in with_their_parts})
+        self._forced |= reasons.keys()
+        # Slurm requeues a heterogeneous job only up to the part that lost the node, and leaves the rest running.
+        for leader in {job.leader for job in hit if job.leader and job.is_batch and not job.nodes & spared}:
+            with suppress(OperationFailed):
+                self._commands.requeue(leader)
+        self._no_requeue.restore(jobs, but=self._memory.requeueable.keys() - {job.id for job in hit})
 
     @contextmanager
     def _closed_to_new_jobs(self, names: Collection[str]) -> Iterator[None]:
@@ -207,6 +212,9 @@ class Slurm:
             return _RESUME
         if node.has_an_old_reason:
             return (slurm_reason(BACK_IN_SERVICE),)
+        if node.name in self._forced and "powering_down" in node.flags and not node.is_out_of_service:
+            # Or backfill, which alone starts heterogeneous jobs, would pass it over. No job can land there yet.
+            return ("State=IDLE",)
         if node.is_stuck_after_its_machine and not self._hold_on(node.name):
             # IDLE returns a node at once and clears its reason, but would leave one that had a machine not responding.
             can_be_idle = node.is_held and "not_responding" not in node.flags

@@ -63,19 +63,17 @@ def write_hook_scripts() -> dict[str, Path]:
     return paths
 
 
-def link_site_prolog(site: SiteConf, release: Release) -> None:
-    """Ours runs what this link names. From 24.05 on, Slurm runs each prolog itself."""
-    link, theirs = _site_prolog_link(), [path for path in site.prologs if path != str(prolog_path())]
-    wanted = Path(theirs[-1]) if theirs and release < SEVERAL_PROLOGS_FROM else None
-    if wanted is None:
-        link.unlink(missing_ok=True)
-    elif link.parent.is_dir() and not (link.is_symlink() and link.readlink() == wanted):
-        draft = link.with_name(f".{link.name}.{os.getpid()}")
-        draft.symlink_to(wanted)
-        draft.replace(link)
+def note_site_prolog(site: SiteConf, release: Release) -> None:
+    """Ours runs the program that this file names. From 24.05 on, Slurm runs each prolog itself."""
+    note, theirs = _site_prolog_note(), [path for path in site.prologs if path != str(prolog_path())]
+    if not theirs or release >= SEVERAL_PROLOGS_FROM:
+        note.unlink(missing_ok=True)
+    # An admin may have edited slurm.conf ahead of installing the program.
+    elif note.parent.is_dir() and os.access(theirs[-1], os.X_OK):
+        write_atomically(note, f"{theirs[-1]}\n", mode=0o644)
 
 
-def _site_prolog_link() -> Path:
+def _site_prolog_note() -> Path:
     return home() / "hooks/site-prolog"
 
 
@@ -85,7 +83,7 @@ def _write_prolog(variables: dict[str, str | None]) -> None:
     start = [
         f"#!{shutil.which('bash', path=os.defpath) or '/bin/bash'}",
         "# Written by `nodetide slurm conf`.",
-        f"heads={quote(str(home() / 'heads'))} site_prolog={quote(str(_site_prolog_link()))}",
+        f"heads={quote(str(home() / 'heads'))} site_prolog={quote(str(_site_prolog_note()))}",
         f"for_scontrol=({for_scontrol})",
         files(__package__).joinpath("prolog.bash").read_text(),
     ]

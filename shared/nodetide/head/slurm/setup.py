@@ -9,7 +9,7 @@ from nodetide.head.home import head_folder, home
 from nodetide.head.profile import read_profile
 from nodetide.head.slurm.commands import Release, SlurmCommands
 from nodetide.head.slurm.conf import OLDEST_RELEASE, Site, slurm_conf
-from nodetide.head.slurm.scripts import link_site_prolog, prolog_path, write_hook_scripts
+from nodetide.head.slurm.scripts import note_site_prolog, prolog_path, write_hook_scripts
 from nodetide.head.slurm.site import SiteConf, find_site_conf
 from nodetide.model.errors import BadInput, OperationFailed
 from nodetide.model.layout import Layout
@@ -33,7 +33,7 @@ def set_up(layout: Layout, conf: SiteConf | None, default_pool: str | None, prol
     if prolog is not None:
         _choice_path(cluster).write_text("on" if prolog else "off")
     if conf:
-        link_site_prolog(conf, release)
+        note_site_prolog(conf, release)
     has_prolog, risk = wants_prolog(cluster, conf, release), _prolog_risk(conf, release)
     notes = [f"The prolog, which starts jobs up to 30 s sooner, is off. {risk}"] if risk and not has_prolog else []
     site = Site(release, conf.own if conf else (), prolog_path() if has_prolog else None, _has_real_vms())
@@ -53,7 +53,7 @@ def follow_site_prolog() -> None:
     """The site may add or change its own prolog at any time."""
     if conf := find_site_conf():
         is_own = set(conf.prologs) - {str(prolog_path())}
-        link_site_prolog(conf, SlurmCommands().release() if is_own else OLDEST_RELEASE)
+        note_site_prolog(conf, SlurmCommands().release() if is_own else OLDEST_RELEASE)
 
 
 def wants_prolog(cluster: str, conf: SiteConf | None, release: Release) -> bool:

@@ -71,7 +71,14 @@ def _fresh_lists(suite: str | None) -> tempfile.TemporaryDirectory[str]:
     Path(state.name, "status").touch()
     if suite:
         Path(state.name, "sources.list").write_text(f"deb [signed-by={_KEYRING}] {_mirror()} {suite} main\n")
-    run(*_apt(state.name, suite), "update")
+    try:
+        run(*_apt(state.name, suite), "update")
+    except SetupError as error:
+        if suite and "does not have a Release file" in str(error):
+            raise SetupError(
+                f"Debian's mirror has no release {suite!r}. Give a name such as trixie or forky."
+            ) from None
+        raise
     return state
 
 

@@ -304,7 +304,7 @@ def _row_of(job: ModelJob) -> Job:
         is_batch=job.is_batch,
         may_requeue=job.may_requeue,
         is_held=job.is_held,
-        node_count=str(job.size),
+        size=str(job.size),
         partitions=PARTITION,
         allocated_at=job.allocated_at if job.nodes else None,
     )
