@@ -143,23 +143,23 @@ def nodes_of_a_job_admitted_one_by_one(patch):
 
 # With each, a seed that caught it. The test tries that first, and searches only if a change has moved the case.
 BUGS = {
-    no_etag_check: 0,
-    act_before_commit: 82,
-    ambiguous_error_taken_as_definite: 8,
+    no_etag_check: 8,
+    act_before_commit: 88,
+    ambiguous_error_taken_as_definite: 2,
     absence_from_a_list_believed: 0,
     no_margin_after_a_lease: 81,
-    older_event_overrides_newer: 33,
-    deleted_without_the_schedulers_close: 11,
-    lent_machine_taken_for_idle: 11,
+    older_event_overrides_newer: 209,
+    deleted_without_the_schedulers_close: 3,
+    lent_machine_taken_for_idle: 3,
     orphan_deleted_unasked: 0,
-    leftovers_never_swept: 3,
-    seats_freed_while_a_call_may_land: 30,
+    leftovers_never_swept: 4,
+    seats_freed_while_a_call_may_land: 6,
     set_deleted_on_the_word_of_a_list: 4,
-    empty_sets_never_deleted: 3,
-    no_requeue_job_left_to_slurm: 0,
-    prolog_leaves_a_job_requeueable: 0,
-    nodes_not_reserved_while_taken_away: 0,
-    nodes_of_a_job_admitted_one_by_one: 0,
+    empty_sets_never_deleted: 4,
+    no_requeue_job_left_to_slurm: 8,
+    prolog_leaves_a_job_requeueable: 52,
+    nodes_not_reserved_while_taken_away: 64,
+    nodes_of_a_job_admitted_one_by_one: 64,
 }
 
 
