@@ -36,7 +36,7 @@ def test_nodes_come_up_drain_and_go(stack):
 
 def test_up_exits_1_with_the_reason_when_it_falls_short(stack):
     stack.apply("b", limits={"max_cores": 4})
-    assert "max_cores of 4" in stack.run("up", "b", "cpu", "--count", "2", "--all-or-nothing", expect=1).stderr
+    assert "max_cores is 4" in stack.run("up", "b", "cpu", "--count", "2", "--all-or-nothing", expect=1).stderr
     stack.run("up", "b", "cpu", "--count", "2", "--wait", expect=1)
     outcomes = [(r["state"], r["asked"], r["ready"], r["reason"]["kind"]) for r in stack.json("requests", "b")]
     assert outcomes == [("failed", 2, 0, "limit"), ("partial", 2, 1, "limit")]

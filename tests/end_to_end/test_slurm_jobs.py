@@ -6,6 +6,7 @@ import subprocess
 import psutil
 import pytest
 
+from nodetide.head.slurm.addresses import NOWHERE
 from tests.support.clusters import pool
 from tests.support.slurm_site import slurm_site
 from tests.support.stack import eventually
@@ -84,6 +85,8 @@ def test_a_job_in_the_prolog_outlasts_a_reconfiguration_of_the_controller(site):
     site.stack.fault(kind="throttle", seconds=8)
     job = submit_once_only(site, "restart")
     eventually(lambda: site.job(job, "Requeue") == "1")
+    # Debian's controller would hang for ten seconds on each booting node that has no address yet.
+    site.update("lab-hung-1,lab-restart-1", f"NodeAddr={NOWHERE},{NOWHERE}")
     site.slurm.run("scontrol", "reconfigure")
     assert (runs_of(site, job), site.job(job, "RestartCnt")) == (["0"], "0")
 

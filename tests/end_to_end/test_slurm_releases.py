@@ -8,6 +8,7 @@ from pathlib import Path
 import pytest
 
 from nodetide.local.private_slurm import PrivateSlurm
+from nodetide.local.processes import stop
 from nodetide.local.provision.slurm import CLIENTS, NEWEST_SUITE, OLDEST_SUITE
 from tests.support.clusters import pool
 from tests.support.slurm_site import Site
@@ -44,6 +45,14 @@ def test_sbatch_srun_and_salloc_work_in_the_first_pool_as_soon_as_the_file_is_ap
     eventually(lambda: site.job(job) == "COMPLETED")
     assert f"prolog_running_decr: Configuration for JobId={job} is complete" in site.log()
     assert in_a_shell(site, f"cat greeting; {greeting}; salloc {greeting}") == ["lab-spot-1"] * 3
+
+
+def test_running_nodes_still_serve_after_local_up_has_restarted_munged(site):
+    assert in_a_shell(site, "srun echo up") == ["up"]
+    munged = PrivateSlurm(site.slurm.folder).pids()["munged"]
+    stop(munged, patience=0)
+    site.stack.run("local", "up")
+    assert in_a_shell(site, "srun echo still") == ["still"]
 
 
 def test_scontrol_reboot_works(site):
