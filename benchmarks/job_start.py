@@ -4,6 +4,7 @@ import re
 import statistics
 import subprocess
 import time
+from collections import defaultdict
 from datetime import datetime
 from pathlib import Path
 
@@ -18,7 +19,8 @@ from nodetide.local.stand_in.faults import Fault
 from nodetide.model.cluster_faults import parse_cluster
 from nodetide.model.cluster_file import ClusterFile
 
-COLD_RUNS, WARM_RUNS, TASKS = 7, 15, 5000
+COLD_RUNS, TASKS = 7, 5000
+WARM_TURNS, WARM_RUNS = 3, 10
 
 
 def apply_pools() -> None:
@@ -44,11 +46,11 @@ def logged_at(log: Path, words: str) -> float:
     return datetime.fromisoformat(re.findall(rf"\[(\S+)\] .*{words}", log.read_text())[0]).timestamp()
 
 
-def measure(has_prolog: bool) -> tuple[list[float], list[float], list[float]]:
-    """Seconds to a job's start: from sbatch, from its node's registration, and on a warm node from its allocation."""
+def measure(has_prolog: bool) -> tuple[list[float], list[float]]:
+    """Seconds to a job's start: from sbatch, and from its node's registration."""
     with slurm_folder() as slurm, running_stack(boot="process") as stack:
         apply_pools()
-        log, from_sbatch, from_registration, warm = slurm.folder / "timed.log", [], [], []
+        log, from_sbatch, from_registration = slurm.folder / "timed.log", [], []
         options = ["--prolog" if has_prolog else "--no-prolog"]
         with serving(slurm, "hpc", lambda lines: f"{lines}SlurmctldLogFile={log}\nMaxArraySize={TASKS + 1}\n", options):
             time.sleep(5)
@@ -56,14 +58,28 @@ def measure(has_prolog: bool) -> tuple[list[float], list[float], list[float]]:
                 _, submitted, began = run_job(slurm, f"p{run}")
                 from_sbatch.append(began - submitted)
                 from_registration.append(began - logged_at(log, f"Node hpc-p{run}-1 now responding"))
-            for _ in range(WARM_RUNS):
-                job, _, began = run_job(slurm, "p0")
-                warm.append(began - logged_at(log, f"(?:Allocate|Started) JobId={job} "))
             if has_prolog:
+                compare_warm(slurm, log)
                 print(f"The prolog alone, for a job on a warm node: {script_time() * 1000:.1f} ms (target: 20 ms)")
                 stack.inject(Fault(kind="broken-image", target="array"))
                 watch_array(slurm)
-    return from_sbatch, from_registration, warm
+    return from_sbatch, from_registration
+
+
+def compare_warm(slurm: PrivateSlurm, log: Path) -> None:
+    """The settings take turns on one controller, since the differences are smaller than those between runs."""
+    conf, ours = slurm.folder / "slurm.conf", f"PrologSlurmctld={prolog_path()}"
+    lines, times = conf.read_text(), defaultdict(list)
+    settings = {"no prolog": "", "/bin/true": "PrologSlurmctld=/bin/true", "our prolog": ours}
+    for name, setting in [*settings.items()] * WARM_TURNS:
+        conf.write_text(lines.replace(ours, setting))
+        slurm.run("scontrol", "reconfigure")
+        time.sleep(3)
+        for _ in range(WARM_RUNS):
+            job, _, began = run_job(slurm, "p0")
+            times[name].append(began - logged_at(log, f"(?:Allocate|Started) JobId={job} "))
+    for name, seconds in times.items():
+        print(f"Allocation to running on a warm node, with {name}: median {statistics.median(seconds) * 1000:.0f} ms")
 
 
 def script_time() -> float:
@@ -92,7 +108,7 @@ def watch_array(slurm: PrivateSlurm) -> None:
 
 
 def main() -> None:
-    names = ("sbatch to running, cold (target: 8 s)", "registration to running (2 s)", "allocation to running, warm")
+    names = ("sbatch to running, cold (target: 8 s)", "registration to running (2 s)")
     for name, with_it, without in zip(names, measure(has_prolog=True), measure(has_prolog=False), strict=True):
         print(f"{name}: median {statistics.median(with_it):.3f} s, slowest {max(with_it):.3f} s")
         print(f"  without the prolog: median {statistics.median(without):.3f} s, slowest {max(without):.3f} s")
