@@ -212,6 +212,17 @@ def test_a_job_falls_back_to_another_size_only_if_its_quota_holds_all_of_it(laun
         world.wait(30)
 
 
+def test_the_first_node_to_fall_back_waits_for_the_others_whose_failure_azure_reports_later():
+    world = slurm(quota=6, sizes=[D2, F2])
+    world.cloud.faults.shortages.append(Shortage(D2))
+    world.agents_run = False
+    resume(world, "lab-cpu-[1-4]")
+    for number, vm in enumerate(world.vms()):
+        vm.busy_until += 20 * number
+    world.wait(120)
+    assert (world.tried, world.outcome()) == ([("D2s",)] * 4, ("failed", 0, "AllocationFailed"))
+
+
 def test_vms_that_azure_counts_before_we_have_seen_them_are_not_taken_for_others():
     world = slurm(quota=16, launch="bulk")
     world.cloud.seconds.creation, world.cloud.seconds.list_lag = 30, 10

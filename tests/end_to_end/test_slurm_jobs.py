@@ -73,7 +73,7 @@ def test_the_prolog_ends_with_its_job_or_the_service(site, ending):
         eventually(lambda: site.job(job, "Requeue") == "1")
         site.kill_service()
     else:
-        site.slurm.run(*(["scancel"] if ending == "cancelled" else ["scontrol", "requeue"]), job)
+        site.slurm.run(*(["scancel"] if ending == "cancelled" else ["scontrol", "requeuehold"]), job)
     eventually(lambda: not prologs_of(site, job))
     if ending == "service killed":
         assert (site.job(job), site.job(job, "Requeue")) == ("CONFIGURING", "0")

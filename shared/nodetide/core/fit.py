@@ -77,9 +77,8 @@ def awaits_quota(draft: Draft, grant: Grant, search: Search) -> bool:
     """For a deletion, or to learn whether the job's other nodes must follow onto a quota that is too small for all."""
     pool = grant.pool
     failed = [o for o in offerings_of(draft.cluster, pool) if obstacle(draft, pool, o, draft.now, search.since)]
-    following = Counter(
-        {o: quotas.unanswered(draft.ledger, pool, o) for o in {f.model_copy(update={"zone": None}) for f in failed}}
-    )
+    in_any_zone = {each.model_copy(update={"zone": None}) for each in failed}
+    following = Counter({each: quotas.starting(draft.ledger, pool, each) for each in in_any_zone})
     for other in draft.ledger.grants:
         if (other.request, other.pool) == (grant.request, pool) and other.offering in failed:
             following[other.offering] += len(other.nodes)

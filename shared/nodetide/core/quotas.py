@@ -96,9 +96,9 @@ def awaits_deletion(draft: Draft, quota: Quota, wanted: int) -> bool:
     return own["deleting"] > 0 and quota.others + own["machines"] + wanted > quota.limit
 
 
-def unanswered(ledger: Ledger, pool: str, offering: Offering) -> int:
-    """The pool's machines of that size that Azure has neither created nor refused."""
-    return ledger.pools.get(pool, PoolLedger()).vms.get(_key(offering), VmCount()).launching
+def starting(ledger: Ledger, pool: str, offering: Offering) -> int:
+    """The pool's machines of that size that are not yet ready. Azure may still fail to allocate them."""
+    return ledger.pools.get(pool, PoolLedger()).vms.get(_key(offering), VmCount()).starting
 
 
 def count_vm(pool: PoolLedger, machine: Machine, sign: int) -> None:
@@ -108,6 +108,7 @@ def count_vm(pool: PoolLedger, machine: Machine, sign: int) -> None:
     key = _key(machine.offering)
     count = pool.vms.setdefault(key, VmCount())
     count.machines += sign
+    count.starting += sign * machine.is_starting
     count.launching += sign * (machine.state in (MachineState.PLANNED, MachineState.LAUNCHING))
     count.created += sign * was_created(machine)
     count.deleting += sign * (machine.state is MachineState.DELETING)

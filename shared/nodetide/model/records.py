@@ -128,9 +128,10 @@ class Losses(BaseModel):
 
 
 class VmCount(BaseModel):
-    """Machines that are not gone. Of those, the ones not yet created, ever created, and being deleted."""
+    """Machines that are not gone, and those of them not yet ready, not yet created, ever created, or being deleted."""
 
     machines: int = 0
+    starting: int = 0
     launching: int = 0
     created: int = 0
     deleting: int = 0
