@@ -70,7 +70,9 @@ def note_site_prolog(site: SiteConf, release: Release) -> None:
         note.unlink(missing_ok=True)
     # An admin may have edited slurm.conf ahead of installing the program.
     elif note.parent.is_dir() and os.access(theirs[-1], os.X_OK):
-        write_atomically(note, f"{theirs[-1]}\n", mode=0o644)
+        line = f"{theirs[-1]}\n"
+        if not (note.exists() and note.read_text() == line):
+            write_atomically(note, line, mode=0o644)
 
 
 def _site_prolog_note() -> Path:
