@@ -12,9 +12,9 @@ sys.path.insert(0, str(Path(__file__).parent / "shared"))
 
 from nodetide.adapters.settings import SERVICE_BUS_CONNECTION, STORAGE_CONNECTION, uses_service_bus
 from nodetide.adapters.wiring import answer_http, plane
-from nodetide.control.inbound import handle_event
-from nodetide.control.passes import handle_work
-from nodetide.control.timers import reap_requests, reconcile_clusters
+from nodetide.control.triggers.events import handle_event
+from nodetide.control.triggers.timers import reap_requests, reconcile_clusters
+from nodetide.control.triggers.work import handle_work
 from nodetide.control.turnstile import Turnstile
 from nodetide.model import names
 

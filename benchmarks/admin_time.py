@@ -16,10 +16,10 @@ from nodetide.head.client import Client
 from nodetide.head.profile import read_profile
 from nodetide.local.browser import chromium
 from nodetide.local.stack import Stack
-from nodetide.model import rows
-from nodetide.model.records import Node
-from nodetide.model.views import Up
-from nodetide.sim.vm import ModelVm
+from nodetide.model.api.views import Up
+from nodetide.model.records import rows
+from nodetide.model.records.nodes import Node
+from nodetide.sim.compute.vm import ModelVm
 
 NODES, RUNS = 5000, 15
 NODETIDE = Path(sys.executable).with_name("nodetide")

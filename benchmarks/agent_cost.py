@@ -19,10 +19,10 @@ from nodetide.local.provision.tools import Tools
 from nodetide.local.stack import Stack
 from nodetide.local.stand_in.faults import Fault
 from nodetide.local.stand_in.guest_files import write_files
+from nodetide.model.api.views import Down, Up
 from nodetide.model.names import AGENT_FOLDER
-from nodetide.model.views import Down, Up
 from nodetide.node.cloud_init import HEADER
-from nodetide.sim.vm import ModelVm
+from nodetide.sim.compute.vm import ModelVm
 
 RUNS, OTHERS = 9, (100, 400)
 IMAGE = Path(__file__).parents[1] / "shared/nodetide/local/stand_in/image"

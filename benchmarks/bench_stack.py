@@ -9,8 +9,8 @@ from pathlib import Path
 from nodetide.head.client import Client
 from nodetide.local.stack import Stack
 from nodetide.local.stand_in.guests import Boot
-from nodetide.model.cluster_faults import parse_cluster
-from nodetide.model.cluster_file import ClusterFile
+from nodetide.model.config.cluster_checks import parse_cluster
+from nodetide.model.config.cluster_file import ClusterFile
 
 EXAMPLE = Path(__file__).parents[1] / "examples/by-hand.yaml"
 

@@ -20,7 +20,7 @@ from nodetide.local.ports import free_ports, is_listening
 from nodetide.local.stack import Stack
 from nodetide.local.stand_in.files import Call
 from nodetide.model.errors import NotFound
-from nodetide.model.events import complete_event
+from nodetide.model.messages.events import complete_event
 
 WORKERS = 3
 

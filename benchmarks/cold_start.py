@@ -11,7 +11,7 @@ from bench_stack import running_stack
 
 from nodetide.deploy.shipped import SHIPPED
 from nodetide.head.link import Link
-from nodetide.model import events, signing
+from nodetide.model.messages import events, signing
 
 RUNS, TARGET = 11, 1.3
 BARE = "import azure.functions, azure.data.tables, azure.storage.queue, azure.mgmt.compute"

@@ -10,9 +10,9 @@ from nodetide.head.client import Client
 from nodetide.local.private_slurm import PrivateSlurm
 from nodetide.local.stack import Stack
 from nodetide.local.stand_in.faults import Fault
-from nodetide.model.cluster_faults import parse_cluster
-from nodetide.model.cluster_file import ClusterFile
-from nodetide.sim.cloud import Seconds
+from nodetide.model.config.cluster_checks import parse_cluster
+from nodetide.model.config.cluster_file import ClusterFile
+from nodetide.sim.compute.cloud import Seconds
 
 RUNS = 10
 TARGET_SECONDS = 5

@@ -10,7 +10,7 @@ from bench_stack import running_stack
 from nodetide.head.client import Client
 from nodetide.head.link import Link
 from nodetide.local.stack import Stack
-from nodetide.model.events import complete_event
+from nodetide.model.messages.events import complete_event
 
 WARM_UP, RUNS = 3, 30
 TARGET_MS = 250

@@ -16,8 +16,8 @@ from nodetide.head.client import Client
 from nodetide.head.slurm.scripts import prolog_path
 from nodetide.local.private_slurm import PrivateSlurm
 from nodetide.local.stand_in.faults import Fault
-from nodetide.model.cluster_faults import parse_cluster
-from nodetide.model.cluster_file import ClusterFile
+from nodetide.model.config.cluster_checks import parse_cluster
+from nodetide.model.config.cluster_file import ClusterFile
 
 COLD_RUNS, TASKS = 7, 5000
 WARM_TURNS, WARM_RUNS = 3, 10

@@ -14,7 +14,7 @@ from nodetide.head.gridengine.listings import read_jobs
 from nodetide.head.gridengine.planning import Look, Planner
 from nodetide.head.gridengine.shut_pools import ShutPools
 from nodetide.head.gridengine.stalls import Stalls
-from nodetide.model.head_views import Allowance, Overview, PoolOffer, SizeOffer
+from nodetide.model.api.head_views import Allowance, Overview, PoolOffer, SizeOffer
 
 JOBS = 50_000
 _JOB = """\

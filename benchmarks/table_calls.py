@@ -13,10 +13,10 @@ import requests
 from busy_stack import BusyStack
 
 from nodetide.adapters import wiring
-from nodetide.control import timers
-from nodetide.control.inbound import handle_event
-from nodetide.control.passes import handle_work
-from nodetide.control.plane import Plane
+from nodetide.control.context import Plane
+from nodetide.control.triggers import timers
+from nodetide.control.triggers.events import handle_event
+from nodetide.control.triggers.work import handle_work
 from nodetide.model.names import SCALE_UP_QUEUE, WORK_QUEUE
 
 _LONGEST_DELAY = 52

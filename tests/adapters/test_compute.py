@@ -14,11 +14,11 @@ from nodetide.control.ports import CloudError, Group, Grouping, NewVm
 from nodetide.local.ports import free_ports
 from nodetide.local.stand_in.api import create_stand_in
 from nodetide.local.stand_in.files import CloudFiles
-from nodetide.model.records import Offering, Room, SizeFacts
-from nodetide.model.setup import Plan, Setup
-from nodetide.sim.arm import ArmError
-from nodetide.sim.cloud import CloudModel
-from nodetide.sim.faults import Shortage
+from nodetide.model.config.setup import Plan, Setup
+from nodetide.model.records.nodes import Offering, Room, SizeFacts
+from nodetide.sim.compute.arm import ArmError
+from nodetide.sim.compute.cloud import CloudModel
+from nodetide.sim.compute.faults import Shortage
 from tests.support import clusters
 from tests.support.stack import eventually
 

@@ -14,7 +14,7 @@ from nodetide.adapters.endpoints import Endpoint
 from nodetide.adapters.transports import open_queues
 from nodetide.control.ports import QueueUnreachable
 from nodetide.local.ports import free_ports
-from nodetide.model.signing import MAX_PAYLOAD_BYTES, sign
+from nodetide.model.messages.signing import MAX_PAYLOAD_BYTES, sign
 from tests.support.service_bus import amqp_peer, connection_string
 from tests.support.stack import eventually
 

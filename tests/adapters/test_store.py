@@ -8,7 +8,7 @@ import pytest
 
 from nodetide.adapters.tables import TableStore
 from nodetide.control.ports import Conflict
-from nodetide.model.rows import Row
+from nodetide.model.records.rows import Row
 from nodetide.sim.memory import MemoryStore
 
 

@@ -6,11 +6,11 @@ import json
 import pytest
 from pydantic import ValidationError
 
-from nodetide.control.agents import Unauthorised
-from nodetide.control.clusters import apply_cluster
-from nodetide.control.why import node_logs
-from nodetide.model.faults import Faulty
-from nodetide.model.views import Enrolment
+from nodetide.control.admin.clusters import apply_cluster
+from nodetide.control.reports.why import node_logs
+from nodetide.control.triggers.agents import Unauthorised
+from nodetide.model.api.views import Enrolment
+from nodetide.model.validation import Faulty
 from nodetide.node.agent.peers import seal_of
 from nodetide.node.cloud_init import plan_in
 from tests.support.clusters import pool

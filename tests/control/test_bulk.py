@@ -4,16 +4,16 @@ from collections import Counter
 
 import pytest
 
-from nodetide.control import backups, commands
-from nodetide.control.agents import Unauthorised, seat_for
-from nodetide.control.clusters import delete_cluster
-from nodetide.control.orphans import Orphanage
-from nodetide.model import rows
-from nodetide.model.faults import Faulty
-from nodetide.model.views import Claim
+from nodetide.control.admin import backups, commands
+from nodetide.control.admin.clusters import delete_cluster
+from nodetide.control.admin.orphans import Orphanage
+from nodetide.control.triggers.agents import Unauthorised, seat_for
+from nodetide.model.api.views import Claim
+from nodetide.model.records import rows
+from nodetide.model.validation import Faulty
 from nodetide.node.cloud_init import plan_in
-from nodetide.sim.arm import ArmError
-from nodetide.sim.faults import Shortage
+from nodetide.sim.compute.arm import ArmError
+from nodetide.sim.compute.faults import Shortage
 from tests.support import clusters
 from tests.support.api import Api
 from tests.support.world import World

@@ -4,11 +4,11 @@ import pytest
 from hypothesis import given, settings
 from hypothesis import strategies as st
 
-from nodetide.control.clusters import delete_cluster
-from nodetide.control.costs import cost_report, usage_series
-from nodetide.control.history import machines_between
-from nodetide.model.census import PHASES
+from nodetide.control.admin.clusters import delete_cluster
+from nodetide.control.reports.costs import cost_report, usage_series
+from nodetide.control.reports.history import machines_between
 from nodetide.model.errors import OperationFailed
+from nodetide.model.records.summary import PHASES
 from tests.support.clusters import pool
 from tests.support.world import World
 

@@ -2,8 +2,8 @@
 
 import pytest
 
-from nodetide.sim.arm import ArmError
-from nodetide.sim.faults import Shortage
+from nodetide.sim.compute.arm import ArmError
+from nodetide.sim.compute.faults import Shortage
 from tests.support.clusters import pool
 from tests.support.world import World
 

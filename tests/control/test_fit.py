@@ -5,9 +5,9 @@ from hypothesis import given
 from hypothesis import strategies as st
 
 from nodetide.control.ports import CloudError
-from nodetide.core.audit import true_ledger
-from nodetide.core.azure_errors import azure_reason
-from nodetide.sim.faults import Shortage
+from nodetide.core.azure.errors import azure_reason
+from nodetide.core.reports.alarms import true_ledger
+from nodetide.sim.compute.faults import Shortage
 from nodetide.sim.memory import ModelCloud
 from tests.support.clusters import pool
 from tests.support.world import World

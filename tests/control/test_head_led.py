@@ -2,7 +2,7 @@
 
 import pytest
 
-from nodetide.model import rows
+from nodetide.model.records import rows
 from tests.support.world import World
 
 ALL = "lab-cpu-[1-10]"

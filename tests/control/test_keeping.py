@@ -2,7 +2,7 @@
 
 import pytest
 
-from nodetide.control.clusters import Refused
+from nodetide.control.admin.clusters import Refused
 from tests.support.world import World
 
 ALL = "lab-cpu-[1-10]"

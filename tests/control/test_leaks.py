@@ -2,11 +2,11 @@
 
 import pytest
 
-from nodetide.control.clusters import delete_cluster
-from nodetide.control.orphans import Orphanage
-from nodetide.model import rows
+from nodetide.control.admin.clusters import delete_cluster
+from nodetide.control.admin.orphans import Orphanage
 from nodetide.model.errors import NotFound
-from nodetide.model.records import Grant, Room
+from nodetide.model.records import rows
+from nodetide.model.records.nodes import Grant, Room
 from tests.support.world import World
 
 

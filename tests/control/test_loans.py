@@ -5,14 +5,14 @@ from email.utils import format_datetime
 
 import pytest
 
-from nodetide.control import loans
-from nodetide.control.offers import overview
-from nodetide.control.orphans import Orphanage
+from nodetide.control.admin.orphans import Orphanage
+from nodetide.control.schedulers import lending
+from nodetide.control.schedulers.overview import overview
 from nodetide.head.hostfactory.answers import of_request
 from nodetide.head.hostfactory.inputs import Host
-from nodetide.model import rows
+from nodetide.model.api.head_views import Holding
 from nodetide.model.errors import NotFound
-from nodetide.model.head_views import Holding
+from nodetide.model.records import rows
 from tests.support.world import World
 
 
@@ -27,7 +27,7 @@ def holding(count, **settings):
 
 
 def recalled(world, *held):
-    found = loans.recalls(world.records(), [Holding(node=node, vm=vm) for node, vm in held])
+    found = lending.recalls(world.records(), [Holding(node=node, vm=vm) for node, vm in held])
     return [(recall.node, recall.seconds_left) for recall in found]
 
 
@@ -99,7 +99,7 @@ def test_a_late_or_repeated_return_spares_the_nodes_next_machine():
     give_back(world, vms=[old.name])
     assert world.vms() == [new]
     assert recalled(world, ("lab-cpu-1", old.name)) == recalled(world, ("lab-cpu-1", None)) == []
-    assert [m.phase for progress in loans.progress_of(world.records(), "ab") for m in progress.machines] == ["ready"]
+    assert [m.phase for progress in lending.progress_of(world.records(), "ab") for m in progress.machines] == ["ready"]
 
 
 def test_a_name_is_not_used_again_while_others_are_free():
@@ -149,7 +149,7 @@ def test_where_the_head_packs_a_daemon_waits_until_its_machine_is_borrowed():
     world.wait(60)
     (machine,) = overview(world.records(), with_machines=True).machines
     assert (machine.phase, world.daemons) == ("starting", set())
-    loans.borrow(world.plane, "lab", [machine.vm])
+    lending.borrow(world.plane, "lab", [machine.vm])
     world.wait(2)
     world.down("lab-cpu-1")
     assert (world.daemons, world.states(), world.replies()) == ({machine.vm}, {"lab-cpu-1": "draining"}, [])
@@ -204,4 +204,4 @@ def test_a_machine_that_is_kept_while_it_boots_is_not_handed_out():
     world.enrol(*lend(world, 1).vms())
     world.keep("lab-cpu-1", "1h")
     world.wait(5)
-    assert [each["result"] for each in of_request(*loans.progress_of(world.records(), "a"))["machines"]] == ["fail"]
+    assert [each["result"] for each in of_request(*lending.progress_of(world.records(), "a"))["machines"]] == ["fail"]

@@ -1,8 +1,8 @@
 import pytest
 
-from nodetide.control.clusters import delete_cluster
-from nodetide.model.faults import Faulty
-from nodetide.sim.faults import Shortage
+from nodetide.control.admin.clusters import delete_cluster
+from nodetide.model.validation import Faulty
+from nodetide.sim.compute.faults import Shortage
 from tests.support import clusters
 from tests.support.world import World
 

@@ -4,11 +4,11 @@ import json
 
 import pytest
 
-from nodetide.control import timers
-from nodetide.control.dead_letters import LAST_DELIVERY, dead_letters
-from nodetide.control.inbound import handle_event
-from nodetide.control.passes import handle_work
-from nodetide.control.replay import discard, replay
+from nodetide.control.admin.dead_letters import discard, replay
+from nodetide.control.triggers import timers
+from nodetide.control.triggers.events import handle_event
+from nodetide.control.triggers.poison_messages import LAST_DELIVERY, dead_letters
+from nodetide.control.triggers.work import handle_work
 from nodetide.model.errors import NotFound, OperationFailed
 from tests.support.clusters import PROJECT
 from tests.support.world import World

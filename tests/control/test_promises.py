@@ -6,13 +6,13 @@ from hypothesis import settings
 from hypothesis import strategies as st
 from hypothesis.stateful import RuleBasedStateMachine, initialize, invariant, precondition, rule
 
-from nodetide.control import commands
-from nodetide.control.clusters import Refused
+from nodetide.control.admin import commands
+from nodetide.control.admin.clusters import Refused
+from nodetide.model.api.views import Replace
 from nodetide.model.errors import NotFound
 from nodetide.model.hostlist import fold
-from nodetide.model.views import Replace
-from nodetide.sim.catalogue import SKUS
-from nodetide.sim.faults import Shortage
+from nodetide.sim.compute.catalogue import SKUS
+from nodetide.sim.compute.faults import Shortage
 from tests.support.world import Crash, World
 
 MAX, MAX_CORES, MAX_COST = 5, 14, 1.0

@@ -5,10 +5,10 @@ import json
 import jwt
 import pytest
 
-from nodetide.control.clusters import delete_cluster
-from nodetide.control.dead_letters import dead_letters
-from nodetide.control.passes import handle_work
-from nodetide.model.signing import sign
+from nodetide.control.admin.clusters import delete_cluster
+from nodetide.control.triggers.poison_messages import dead_letters
+from nodetide.control.triggers.work import handle_work
+from nodetide.model.messages.signing import sign
 from tests.support.world import World
 
 

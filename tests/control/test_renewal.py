@@ -4,8 +4,8 @@ import json
 
 import pytest
 
-from nodetide.model import rows
-from nodetide.sim.faults import Shortage
+from nodetide.model.records import rows
+from nodetide.sim.compute.faults import Shortage
 from tests.support.clusters import pool
 from tests.support.world import World
 

@@ -7,13 +7,13 @@ from functools import cache, partial
 
 import pytest
 
-from nodetide.control import budgets
-from nodetide.control.plane import SharedPowerStates
-from nodetide.control.records import ClusterRecords
-from nodetide.control.watch import misses_a_vm
-from nodetide.control.worker import Worker
-from nodetide.model import rows
-from nodetide.model.records import NextPass
+from nodetide.control.cloud import rate_limits
+from nodetide.control.cloud.watch import misses_a_vm
+from nodetide.control.context import SharedPowerStates
+from nodetide.control.engine.executor import Worker
+from nodetide.control.engine.store import ClusterRecords
+from nodetide.model.records import rows
+from nodetide.model.records.nodes import NextPass
 from tests.support.clusters import SUBSCRIPTION
 from tests.support.world import World
 
@@ -98,8 +98,8 @@ def test_a_vm_that_vanishes_is_missed_within_ten_seconds(second, launch, is_anot
 def test_a_single_call_need_not_wait_behind_a_burst():
     world = World(max=400, launch="single")
     world.post("scale-up", pool="cpu", count=400)
-    assert budgets.affordable(world.plane, "create", [SUBSCRIPTION] * 24, str) == []
-    assert budgets.affordable(world.plane, "create", [SUBSCRIPTION], str) == [SUBSCRIPTION]
+    assert rate_limits.affordable(world.plane, "create", [SUBSCRIPTION] * 24, str) == []
+    assert rate_limits.affordable(world.plane, "create", [SUBSCRIPTION], str) == [SUBSCRIPTION]
 
 
 def test_the_watch_makes_no_pass_while_no_vm_is_missing():

@@ -2,10 +2,10 @@
 
 import pytest
 
-from nodetide.control.clusters import Refused, delete_cluster
-from nodetide.control.history import archived
+from nodetide.control.admin.clusters import Refused, delete_cluster
+from nodetide.control.reports.history import archived
 from nodetide.model.errors import BadInput
-from nodetide.model.faults import Faulty
+from nodetide.model.validation import Faulty
 from tests.support.clusters import pool
 from tests.support.world import World
 

@@ -4,9 +4,9 @@ from collections import Counter
 
 import pytest
 
-from nodetide.control.clusters import Refused
-from nodetide.model.faults import Faulty
-from nodetide.sim.faults import REGIONAL_QUOTA, Shortage
+from nodetide.control.admin.clusters import Refused
+from nodetide.model.validation import Faulty
+from nodetide.sim.compute.faults import REGIONAL_QUOTA, Shortage
 from tests.support import clusters
 from tests.support.world import World
 

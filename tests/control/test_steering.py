@@ -4,13 +4,13 @@ from datetime import timedelta
 
 import pytest
 
-from nodetide.control import commands
-from nodetide.control.clusters import Refused, rotate_key
-from nodetide.control.dead_letters import dead_letters
+from nodetide.control.admin import commands
+from nodetide.control.admin.clusters import Refused, rotate_key
 from nodetide.control.ports import Conflict
-from nodetide.model import signing
-from nodetide.model.views import Replace
-from nodetide.sim.faults import Shortage
+from nodetide.control.triggers.poison_messages import dead_letters
+from nodetide.model.api.views import Replace
+from nodetide.model.messages import signing
+from nodetide.sim.compute.faults import Shortage
 from tests.support.world import World
 
 SLOTS = [{"name": "Standard_D4s_v5", "slots": 4}]

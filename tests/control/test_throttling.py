@@ -4,8 +4,8 @@ import dataclasses
 
 import pytest
 
-from nodetide.control.inbound import handle_event
-from nodetide.sim.arm import ArmError, Buckets
+from nodetide.control.triggers.events import handle_event
+from nodetide.sim.compute.arm import ArmError, Buckets
 from tests.support.world import World
 
 

@@ -9,14 +9,14 @@ from hypothesis import given
 from hypothesis import strategies as st
 
 from nodetide.core import actions, facts, reasons
-from nodetide.core.audit import true_ledger
-from nodetide.core.azure_errors import azure_reason
+from nodetide.core.azure.errors import azure_reason
 from nodetide.core.decide import decide
-from nodetide.core.lifecycle import LEGAL_MOVES
+from nodetide.core.machines.lifecycle import LEGAL_MOVES
+from nodetide.core.reports.alarms import true_ledger
 from nodetide.core.state import State
-from nodetide.model.records import Cluster, Ledger, MachineState, Room, SizeFacts
-from nodetide.model.rows import request_key
-from nodetide.model.views import Enrolment, Report
+from nodetide.model.api.views import Enrolment, Report
+from nodetide.model.records.nodes import Cluster, Ledger, MachineState, Room, SizeFacts
+from nodetide.model.records.rows import request_key
 from tests.support import clusters
 
 START = datetime(2027, 1, 4, tzinfo=UTC)

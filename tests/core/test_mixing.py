@@ -6,7 +6,7 @@ import pytest
 from hypothesis import given
 from hypothesis import strategies as st
 
-from nodetide.core.mixing import Choice, choose_mix
+from nodetide.core.capacity.mix import Choice, choose_mix
 
 DEFAULT = [0.7, 0.2, 0.05, 0.05]
 

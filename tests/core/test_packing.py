@@ -4,9 +4,9 @@ import pytest
 from hypothesis import given
 from hypothesis import strategies as st
 
-from nodetide.core.demand import ANY_SPREAD, Budget, Capacity, Demand, Host, Need, Supply
-from nodetide.core.packing import pack
 from nodetide.core.reasons import VM_FAILED
+from nodetide.head.gridengine.demand import ANY_SPREAD, Budget, Capacity, Demand, Host, Need, Supply
+from nodetide.head.gridengine.packing import pack
 
 GIB = 1024
 

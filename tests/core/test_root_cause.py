@@ -9,9 +9,9 @@ from hypothesis import strategies as st
 from typer.testing import CliRunner
 
 from nodetide.cli.app import build_app
-from nodetide.cli.explain import MAX_BYTES
-from nodetide.core.azure_errors import azure_reason, reach_of
-from nodetide.core.root_cause import root_cause
+from nodetide.cli.nodes.explain import MAX_BYTES
+from nodetide.core.azure.errors import azure_reason, reach_of
+from nodetide.core.azure.root_cause import root_cause
 from nodetide.model.errors import BadInput
 
 SAID = 'Script "prep" ended with 3.\n[stderr]\nC:\\new {disk} is 満杯'

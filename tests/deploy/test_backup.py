@@ -5,10 +5,10 @@ from pathlib import Path
 
 import pytest
 
-from nodetide.control import backups
+from nodetide.control.admin import backups
 from nodetide.deploy.backup_file import origin_of, rows_in, write_backup
-from nodetide.model import rows
 from nodetide.model.errors import BadInput
+from nodetide.model.records import rows
 from tests.support.world import Crash, World
 
 RELEASED = sorted(Path(__file__).with_name("formats").glob("backup-*.jsonl"))

@@ -14,7 +14,8 @@ from nodetide.deploy import rollout
 from nodetide.deploy.shipped import roles
 from nodetide.local.app_settings import AppSettings
 from nodetide.local.issuer import object_id_of
-from nodetide.model import names, rows
+from nodetide.model import names
+from nodetide.model.records import rows
 from nodetide.sim.management.rights import ASSIGNMENTS, CONTRIBUTOR, DEFINITIONS
 from tests.support.admin import SCOPE, Admin, refusal
 from tests.support.clusters import KEY, SUBNET, SUBSCRIPTION

@@ -7,7 +7,7 @@ import pytest
 
 from nodetide.local.issuer import object_id_of
 from nodetide.model.deployment import Deployment
-from nodetide.sim.catalogue import sku_documents
+from nodetide.sim.compute.catalogue import sku_documents
 from nodetide.sim.management.rights import ASSIGNMENTS, DEFINITIONS, READER
 from tests.support.admin import SCOPE, Admin, refusal
 from tests.support.clusters import SUBNET, SUBSCRIPTION, pool

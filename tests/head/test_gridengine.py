@@ -4,9 +4,9 @@ from collections import Counter
 
 import pytest
 
-from nodetide.model import rows
 from nodetide.model.errors import OperationFailed
-from nodetide.sim.faults import Shortage
+from nodetide.model.records import rows
+from nodetide.sim.compute.faults import Shortage
 from tests.support.clusters import pool
 from tests.support.paper_cell import PaperCell, Service
 from tests.support.world import World

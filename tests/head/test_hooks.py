@@ -13,8 +13,8 @@ from nodetide.head.outbox import Outbox
 from nodetide.head.slurm.hooks import run_hook
 from nodetide.head.slurm.scripts import write_hook_scripts
 from nodetide.head.splitting import parts_of
-from nodetide.model import events, signing
 from nodetide.model.hostlist import fold
+from nodetide.model.messages import events, signing
 from tests.support.stack import eventually
 
 

@@ -5,7 +5,7 @@ import json
 import pytest
 from ruamel.yaml import YAML
 
-from nodetide.cli.hostfactory import import_file
+from nodetide.cli.head.hostfactory import import_file
 from nodetide.head.hostfactory.importing import import_templates
 from nodetide.head.hostfactory.templates import pool_name_for
 from nodetide.model.errors import BadInput

@@ -10,9 +10,9 @@ from nodetide.head.slurm.conf import Site, gres_lines, slurm_conf
 from nodetide.head.slurm.setup import set_up
 from nodetide.head.slurm.site import read_site_conf
 from nodetide.head.unit import systemd_unit
+from nodetide.model.api.layout import Layout
 from nodetide.model.errors import BadInput
-from nodetide.model.layout import Layout
-from nodetide.model.records import SizeFacts
+from nodetide.model.records.nodes import SizeFacts
 from tests.support.clusters import pool, spec
 
 HOOKS = {hook: Path(f"/opt/my hooks/{hook}") for hook in ("resume", "suspend", "resume-fail")}

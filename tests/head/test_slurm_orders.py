@@ -9,8 +9,8 @@ from nodetide.head.slurm.memory import MemoryFile
 from nodetide.head.slurm.prolog import PrologFiles
 from nodetide.head.slurm.scheduler import Slurm
 from nodetide.model.errors import OperationFailed
+from nodetide.model.messages.replies import Fit, Hold, Order, Reply
 from nodetide.model.reasons import Reason
-from nodetide.model.replies import Fit, Hold, Order, Reply
 
 NODE = "lab-cpu-1"
 OFF, STARTING = "idle+cloud+powered_down", "allocated+cloud+not_responding+powering_up"

@@ -8,12 +8,12 @@ from hypothesis import given
 from hypothesis import strategies as st
 from ruamel.yaml import YAML
 
-from nodetide.cli.clusters import schema
-from nodetide.model.cluster import ClusterSpec
-from nodetide.model.cluster_faults import parse_cluster
-from nodetide.model.cluster_file import ClusterFile
-from nodetide.model.faults import Faulty
-from nodetide.model.yaml_file import FaultyFile
+from nodetide.cli.clusters.cluster import schema
+from nodetide.model.config.cluster import ClusterSpec
+from nodetide.model.config.cluster_checks import parse_cluster
+from nodetide.model.config.cluster_file import ClusterFile
+from nodetide.model.config.yaml_file import FaultyFile
+from nodetide.model.validation import Faulty
 from tests.support import clusters
 from tests.support.clusters import PROJECT
 

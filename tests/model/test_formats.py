@@ -1,21 +1,30 @@
 """What an earlier release stored must open whole. Never edit a file in formats/: add one for a new format."""
 
 import json
+import pkgutil
+from importlib import import_module
 from pathlib import Path
 
 import pytest
 
-from nodetide.control.worker import PassMessage
-from nodetide.core.recipes import recipe_of
+from nodetide.control.engine.executor import PassMessage
+from nodetide.core.health.recipes import recipe_of
 from nodetide.head.gridengine import roll
 from nodetide.head.hostfactory.tickets import Ticket
 from nodetide.head.slurm.memory import Memory
-from nodetide.model import census, events, records, rows, scale_sets, signing, trail
+from nodetide.model import records
 from nodetide.model.errors import OperationFailed
 from nodetide.model.keys import derive_key
-from nodetide.model.replies import Reply
+from nodetide.model.messages import events, signing
+from nodetide.model.messages.replies import Reply
+from nodetide.model.records import rows
+from nodetide.model.records.nodes import Cluster, Orphans
 
-RECORDS = vars(records) | vars(census) | vars(trail) | vars(scale_sets)
+RECORDS = {
+    name: shape
+    for found in pkgutil.iter_modules(records.__path__, f"{records.__name__}.")
+    for name, shape in vars(import_module(found.name)).items()
+}
 SHAPES = {
     "reply": Reply,
     "work": PassMessage,
@@ -53,21 +62,21 @@ def test_stored_rows_and_messages_open_whole(stored):
 
 def test_a_cluster_that_uses_no_newer_key_is_still_shown_as_the_first_release_can_read_it():
     for row in (row for row in STORED[0]["rows"] if row["record"] == "Cluster"):
-        shown, stored = records.Cluster.model_validate(row["body"]).spec.model_dump(mode="json"), row["body"]["spec"]
+        shown, stored = Cluster.model_validate(row["body"]).spec.model_dump(mode="json"), row["body"]["spec"]
         for now, then in ((shown, stored), (shown["pools"]["cpu"], stored["pools"]["cpu"])):
             assert now.keys() - then.keys() <= {"capacity_timeout"}
 
 
 def test_the_recipes_of_stored_machines_still_match_so_that_an_upgrade_replaces_no_node():
     cluster, node = (next(r["body"] for r in STORED[1]["rows"] if r["record"] == n) for n in ("Cluster", "Node"))
-    assert recipe_of(records.Cluster.model_validate(cluster).spec, "cpu") == node["machines"][0]["recipe"]
+    assert recipe_of(Cluster.model_validate(cluster).spec, "cpu") == node["machines"][0]["recipe"]
 
 
 def test_an_older_row_passes_through_the_migrations(monkeypatch):
     monkeypatch.setitem(rows.MIGRATIONS, 1, lambda _, body: {"vms": body["names"]})
-    assert rows.Row("orphans", '{"names": ["a"]}', format=1).open(records.Orphans).vms == ["a"]
+    assert rows.Row("orphans", '{"names": ["a"]}', format=1).open(Orphans).vms == ["a"]
 
 
 def test_a_row_from_a_newer_release_is_refused_and_not_misread():
     with pytest.raises(OperationFailed, match="newer nodetide"):
-        rows.Row("orphans", '{"vms": []}', format=rows.FORMAT + 1).open(records.Orphans)
+        rows.Row("orphans", '{"vms": []}', format=rows.FORMAT + 1).open(Orphans)

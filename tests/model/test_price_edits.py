@@ -2,7 +2,7 @@ import json
 
 import pytest
 
-from nodetide.model.price_edits import with_prices
+from nodetide.model.config.price_edits import with_prices
 
 BOTH = {"price": 0.192, "spot_price": 0.00004}
 ENTRY = "{name: A, price: 0.192, spot_price: 0.00004}"

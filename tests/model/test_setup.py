@@ -6,9 +6,9 @@ import re
 
 import pytest
 
-from nodetide.cli.clusters import validate
-from nodetide.model.cluster_file import ClusterFile
-from nodetide.model.yaml_file import FaultyFile
+from nodetide.cli.clusters.cluster import validate
+from nodetide.model.config.cluster_file import ClusterFile
+from nodetide.model.config.yaml_file import FaultyFile
 from tests.support import clusters
 
 # Eleven lines. What a test adds begins on line 12.

@@ -2,7 +2,7 @@ from concurrent.futures import ThreadPoolExecutor
 
 import pytest
 
-from nodetide.node.agent import roster
+from nodetide.node.agent import host_list
 from nodetide.node.agent.blocks import write_block
 
 
@@ -37,4 +37,4 @@ def test_a_reused_name_or_address_belongs_to_its_last_holder_in_any_order():
     given = [("a", "10.0.0.1", 1), ("a", "10.0.0.2", 2), ("b", "10.0.0.3", 3), ("c", "10.0.0.3", 4)]
     cards = [{"names": [name], "address": at, "host_key": f"key {since}", "since": since} for name, at, since in given]
     for order in (cards, cards[::-1]):
-        assert roster.known_hosts_lines(roster.reachable(order)) == ["a,10.0.0.2 key 2", "c,10.0.0.3 key 4"]
+        assert host_list.known_hosts_lines(host_list.reachable(order)) == ["a,10.0.0.2 key 2", "c,10.0.0.3 key 4"]

@@ -11,7 +11,7 @@ from hypothesis import strategies as st
 from ruamel.yaml import YAML
 
 from nodetide.local.provision.tools import Tools
-from nodetide.model.cluster_file import ClusterFile
+from nodetide.model.config.cluster_file import ClusterFile
 from nodetide.node.cloud_init import HEADER, ROOM_FOR_AGENT, custom_data, packed_agent, plan_in
 from nodetide.node.planning import Launch
 from tests.support import clusters

@@ -6,14 +6,17 @@ from contextlib import suppress
 
 import pytest
 
-from nodetide.control import sweep
-from nodetide.control.calls import Calls
+from nodetide.control.cloud import garbage
+from nodetide.control.cloud.calls import Calls
+from nodetide.control.cloud.scale_sets import SetCare
+from nodetide.control.cloud.vm_spec import groups_of, new_vm
+from nodetide.control.engine.store import ClusterRecords
 from nodetide.control.ports import CloudError
-from nodetide.control.records import ClusterRecords
-from nodetide.control.set_care import SetCare
-from nodetide.control.vms import groups_of, new_vm
-from nodetide.core import actions, facts, inspection, release, requests, scale_sets
-from nodetide.core.admission import admit
+from nodetide.core import actions, facts
+from nodetide.core.capacity import admission
+from nodetide.core.machines import observe, release
+from nodetide.core.requests import admit
+from nodetide.core.scale_sets import launch
 from nodetide.head.slurm.no_requeue import NoRequeue
 from nodetide.sim.memory import MemoryStore
 from nodetide.sim.trial.prologs import ModelPrologs
@@ -63,7 +66,7 @@ def absence_from_a_list_believed(patch):
 
 
 def no_margin_after_a_lease(patch):
-    patch.setattr(inspection, "may_still_land", lambda machine, at: False)
+    patch.setattr(observe, "may_still_land", lambda machine, at: False)
 
 
 def older_event_overrides_newer(patch):
@@ -97,7 +100,7 @@ def orphan_deleted_unasked(patch):
         for name in names:
             records.plane.cloud.delete(min(groups_of(records.cluster().spec)), name)
 
-    patch.setattr(sweep, "note_orphans", as_gone)
+    patch.setattr(garbage, "note_orphans", as_gone)
 
 
 def leftovers_never_swept(patch):
@@ -105,7 +108,7 @@ def leftovers_never_swept(patch):
 
 
 def seats_freed_while_a_call_may_land(patch):
-    patch.setattr(scale_sets, "_absent", lambda draft, found, seen, is_wanted: setattr(found, "state", "closed"))
+    patch.setattr(launch, "_absent", lambda draft, found, seen, is_wanted: setattr(found, "state", "closed"))
 
 
 def set_deleted_on_the_word_of_a_list(patch):
@@ -136,9 +139,9 @@ def nodes_not_reserved_while_taken_away(patch):
 def nodes_of_a_job_admitted_one_by_one(patch):
     def as_far_as_they_fit(draft, nodes, search):
         for pool, names in nodes.items():
-            admit(draft, pool, names, search)
+            admission.admit(draft, pool, names, search)
 
-    patch.setattr(requests, "admit_together", as_far_as_they_fit)
+    patch.setattr(admit, "admit_together", as_far_as_they_fit)
 
 
 # With each, a seed that caught it. The test tries that first, and searches only if a change has moved the case.

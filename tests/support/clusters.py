@@ -2,7 +2,7 @@
 
 from pathlib import Path
 
-from nodetide.model.cluster_faults import parse_cluster
+from nodetide.model.config.cluster_checks import parse_cluster
 
 PROJECT = Path(__file__).parents[2]
 SUBSCRIPTION = "00000000-0000-0000-0000-000000000000"

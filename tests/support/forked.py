@@ -12,14 +12,15 @@ from subprocess import CompletedProcess, TimeoutExpired
 from unittest.mock import patch
 
 from nodetide.__main__ import main
+from nodetide.cli.app import module_of
 
-PRELOADED = "access app callers clusters doctor head hostfactory local nodes reports scaling status strays why"
+PRELOADED = "why nodes up status dashboard cost logs orphans doctor cluster head hostfactory local"
 STREAMS = {"stdin": "r", "stdout": "w", "stderr": "w"}
 
 
 @cache
 def context():
-    multiprocessing.set_forkserver_preload([__name__, *(f"nodetide.cli.{name}" for name in PRELOADED.split())])
+    multiprocessing.set_forkserver_preload([__name__, *map(module_of, PRELOADED.split())])
     # The server outlives the test that first needs it, so it takes nothing of that test's.
     with patch.dict(os.environ, NODETIDE_HOME=os.devnull), chdir(Path(__file__).parents[2]):
         multiprocessing.forkserver.ensure_running()

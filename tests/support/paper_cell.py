@@ -8,14 +8,14 @@ from dataclasses import dataclass, field
 from pathlib import Path
 from xml.sax.saxutils import escape
 
-from nodetide.control import loans
-from nodetide.control.offers import overview
+from nodetide.control.schedulers import lending
+from nodetide.control.schedulers.overview import overview
 from nodetide.head.gridengine.commands import Commands
 from nodetide.head.gridengine.roll import Memory
 from nodetide.head.gridengine.scheduler import GridEngine
 from nodetide.head.state_file import StateFile
 from nodetide.model.errors import OperationFailed
-from nodetide.model.events import event_bytes
+from nodetide.model.messages.events import event_bytes
 
 COMPLEXES = """\
 #name shortcut type relop requestable consumable default urgency
@@ -153,10 +153,10 @@ class Service:
 
     def ask(self, event):
         document = json.loads(event_bytes(event)) | {"time": self.world.runtime.now()}
-        return loans.ask(self.world.plane, "lab", document, dry_run=False)
+        return lending.ask(self.world.plane, "lab", document, dry_run=False)
 
     def borrow(self, vms):
-        loans.borrow(self.world.plane, "lab", vms)
+        lending.borrow(self.world.plane, "lab", vms)
 
     def recalls(self, held):
-        return loans.recalls(self.world.records(), held)
+        return lending.recalls(self.world.records(), held)

@@ -6,21 +6,25 @@ from contextlib import suppress
 from datetime import timedelta
 from itertools import count
 
-from nodetide.control import commands, queries, timers
-from nodetide.control.agents import AgentCall, Unauthorised, check_set_token, seat_for
-from nodetide.control.clusters import apply_cluster
-from nodetide.control.inbound import handle_event
-from nodetide.control.passes import handle_work
-from nodetide.control.plane import Plane
-from nodetide.control.records import ClusterRecords
-from nodetide.control.status import status_of
-from nodetide.control.why import why
-from nodetide.model import events, names, rows, signing
+from nodetide.control.admin import commands
+from nodetide.control.admin.clusters import apply_cluster
+from nodetide.control.context import Plane
+from nodetide.control.engine.store import ClusterRecords
+from nodetide.control.reports import queries
+from nodetide.control.reports.status import status_of
+from nodetide.control.reports.why import why
+from nodetide.control.triggers import timers
+from nodetide.control.triggers.agents import AgentCall, Unauthorised, check_set_token, seat_for
+from nodetide.control.triggers.events import handle_event
+from nodetide.control.triggers.work import handle_work
+from nodetide.model import names
+from nodetide.model.api.views import Claim, Down, Enrolment, Keep, Report, Up
 from nodetide.model.hostlist import expand
-from nodetide.model.replies import Reply
-from nodetide.model.views import Claim, Down, Enrolment, Keep, Report, Up
+from nodetide.model.messages import events, signing
+from nodetide.model.messages.replies import Reply
+from nodetide.model.records import rows
 from nodetide.node.cloud_init import plan_in
-from nodetide.sim.cloud import CloudModel
+from nodetide.sim.compute.cloud import CloudModel
 from nodetide.sim.memory import MemoryQueues, MemoryStore, ModelCloud, VirtualRuntime
 from tests.support import clusters
 

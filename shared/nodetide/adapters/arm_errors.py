@@ -9,7 +9,7 @@ from azure.core.exceptions import AzureError, ClientAuthenticationError, HttpRes
 from nodetide.adapters.causes import cause_of
 from nodetide.adapters.compute_answers import DEFAULT_RETRY_AFTER, read_error
 from nodetide.control.ports import CloudError
-from nodetide.core.azure_errors import azure_reason
+from nodetide.core.azure.errors import azure_reason
 
 # Other codes come with a 404 too, such as SubscriptionNotFound. Those say nothing about the VM.
 _ABSENT = ("ResourceNotFound", "NotFound", "ResourceGroupNotFound")

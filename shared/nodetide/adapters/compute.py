@@ -27,10 +27,10 @@ from nodetide.adapters.identity import managed_identity
 from nodetide.adapters.sessions import session_for
 from nodetide.adapters.vm_body import grouping_body, set_body, vm_body
 from nodetide.control.ports import PART_TYPES, CloudError, Group, Grouping, NewVm, Part, SetState, Vm
-from nodetide.core.azure_errors import azure_reason
+from nodetide.core.azure.errors import azure_reason
 from nodetide.core.facts import QuotaUsage
 from nodetide.model.reasons import Reason
-from nodetide.model.records import SizeFacts
+from nodetide.model.records.nodes import SizeFacts
 
 # Left alone, the client sleeps and repeats a throttled or failed call, long after its lease.
 _ONE_TRY: dict[str, Any] = {"retry_total": 0, "connection_timeout": 10, "read_timeout": 30}

@@ -7,7 +7,7 @@ import jwt
 import requests
 
 from nodetide.adapters.sessions import session_for
-from nodetide.model.callers import Caller, known_roles
+from nodetide.model.api.callers import Caller, known_roles
 from nodetide.model.errors import OperationFailed
 
 log = logging.getLogger(__name__)

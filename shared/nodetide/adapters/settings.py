@@ -7,8 +7,8 @@ from pydantic import AliasChoices, BeforeValidator, Field, SecretStr, Validation
 from pydantic_settings import BaseSettings, SettingsConfigDict
 
 from nodetide.adapters.endpoints import Endpoint, Transport, is_loopback
+from nodetide.model.config.values import lower_case
 from nodetide.model.errors import BadInput
-from nodetide.model.values import lower_case
 
 # The Functions host reads these two as well: a connection string, or NAME__part for an identity.
 STORAGE_CONNECTION = "AzureWebJobsStorage"

@@ -15,7 +15,7 @@ from nodetide.adapters.endpoints import Endpoint
 from nodetide.adapters.identity import managed_identity
 from nodetide.control.ports import Conflict
 from nodetide.model.errors import OperationFailed
-from nodetide.model.rows import Row
+from nodetide.model.records.rows import Row
 
 # A string property holds 64 KiB of UTF-16, where a character may take four bytes.
 _CHARACTERS_PER_PROPERTY = 16_000

@@ -4,8 +4,8 @@ import base64
 from typing import Any
 
 from nodetide.control.ports import Grouping, NewVm
+from nodetide.model.config.setup import OsDisk
 from nodetide.model.names import ADMIN_USER
-from nodetide.model.setup import OsDisk
 
 _UP_TO_THE_REGULAR_PRICE = -1
 

@@ -14,9 +14,9 @@ import azure.functions as func
 from nodetide.adapters.runtime import RealRuntime
 from nodetide.adapters.settings import Settings, read_settings
 from nodetide.adapters.transports import open_queues
-from nodetide.control.plane import Plane
+from nodetide.control.context import Plane
 from nodetide.model.errors import PROBLEM_TYPE, BadInput
-from nodetide.model.rows import HISTORY_TABLE, RECORDS_TABLE
+from nodetide.model.records.rows import HISTORY_TABLE, RECORDS_TABLE
 
 log = logging.getLogger(__name__)
 

@@ -11,47 +11,51 @@ from nodetide.model.errors import BadInput, OperationFailed
 
 # Where each command or group lies. Only the one that is run gets imported.
 _COMMANDS = {
-    "deploy": "deploying:deploy",
-    "init": "starting:init",
-    "doctor": "doctor:doctor",
-    "status": "status:status",
-    "watch": "status:watch",
-    "dashboard": "callers:dashboard",
-    "why": "why:why",
-    "nodes": "nodes:nodes",
-    "requests": "nodes:requests",
-    "up": "scaling:up",
-    "down": "scaling:down",
-    "keep": "scaling:keep",
-    "replace": "scaling:replace",
-    "cancel": "scaling:cancel",
-    "cost": "reports:cost",
-    "history": "reports:history",
-    "audit": "reports:audit",
-    "prices": "prices:prices",
-    "replay": "replay:replay",
-    "validate": "clusters:validate",
-    "schema": "clusters:schema",
-    "post": "head:post",
-    "logs": "access:logs",
-    "ssh": "access:ssh",
-    "explain": "explain:explain",
-    "orphans": "strays:orphans",
-    "dead-letters": "strays:dead_letters",
-    "whoami": "callers:whoami",
-    "test-alert": "callers:test_alert",
-    "backup": "backups:backup",
-    "restore": "backups:restore",
-    "connect": "deployments:connect",
-    "destroy": "deployments:destroy",
-    "pack": "packing:commands",
-    "demo": "local:demo",
-    "cluster": "clusters:commands",
-    "head": "head:head_commands",
-    "slurm": "head:slurm_commands",
-    "hostfactory": "hostfactory:commands",
-    "local": "local:commands",
+    "deploy": "deployment.deploy:deploy",
+    "init": "deployment.init:init",
+    "doctor": "deployment.doctor:doctor",
+    "status": "reports.status:status",
+    "watch": "reports.status:watch",
+    "dashboard": "reports.dashboard:dashboard",
+    "why": "nodes.why:why",
+    "nodes": "nodes.listing:nodes",
+    "requests": "nodes.listing:requests",
+    "up": "nodes.scaling:up",
+    "down": "nodes.scaling:down",
+    "keep": "nodes.scaling:keep",
+    "replace": "nodes.scaling:replace",
+    "cancel": "nodes.scaling:cancel",
+    "cost": "reports.history:cost",
+    "history": "reports.history:history",
+    "audit": "reports.history:audit",
+    "prices": "clusters.prices:prices",
+    "replay": "clusters.replay:replay",
+    "validate": "clusters.cluster:validate",
+    "schema": "clusters.cluster:schema",
+    "post": "head.service:post",
+    "logs": "nodes.ssh_and_logs:logs",
+    "ssh": "nodes.ssh_and_logs:ssh",
+    "explain": "nodes.explain:explain",
+    "orphans": "nodes.orphans:orphans",
+    "dead-letters": "nodes.orphans:dead_letters",
+    "whoami": "reports.dashboard:whoami",
+    "test-alert": "reports.dashboard:test_alert",
+    "backup": "deployment.backups:backup",
+    "restore": "deployment.backups:restore",
+    "connect": "deployment.connect:connect",
+    "destroy": "deployment.connect:destroy",
+    "pack": "deployment.pack:commands",
+    "demo": "local.stack:demo",
+    "cluster": "clusters.cluster:commands",
+    "head": "head.service:head_commands",
+    "slurm": "head.service:slurm_commands",
+    "hostfactory": "head.hostfactory:commands",
+    "local": "local.stack:commands",
 }
+
+
+def module_of(command: str) -> str:
+    return f"nodetide.cli.{_COMMANDS[command].partition(':')[0]}"
 
 
 def build_app(only: str | None = None) -> typer.Typer:
@@ -60,8 +64,7 @@ def build_app(only: str | None = None) -> typer.Typer:
     app.callback(help="A serverless autoscaler for batch clusters on Azure.")(lambda: None)
     offered = [name for name in _COMMANDS if not (name in NOT_ON_A_HEAD and is_a_heads_package())]
     for name in [only] if only in _COMMANDS else offered:
-        module, _, attribute = _COMMANDS[name].partition(":")
-        found = getattr(import_module(f"nodetide.cli.{module}"), attribute)
+        found = getattr(import_module(module_of(name)), _COMMANDS[name].partition(":")[2])
         if isinstance(found, typer.Typer):
             app.add_typer(found, name=name)
         else:

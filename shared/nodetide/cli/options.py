@@ -6,9 +6,9 @@ from typing import TypeVar
 
 from pydantic import BaseModel, TypeAdapter, ValidationError
 
+from nodetide.model.config.values import Duration
 from nodetide.model.errors import BadInput
-from nodetide.model.faults import faults_of
-from nodetide.model.values import Duration
+from nodetide.model.validation import faults_of
 
 Command = TypeVar("Command", bound=BaseModel)
 

@@ -17,9 +17,9 @@ if TYPE_CHECKING:
     from rich.console import Console
     from rich.table import Table
 
+    from nodetide.model.api.status import Amount, SetAsideView
     from nodetide.model.reasons import Reason
-    from nodetide.model.records import Log
-    from nodetide.model.status import Amount, SetAsideView
+    from nodetide.model.records.nodes import Log
 
 _WIDTH_OF_A_PIPE = 10_000
 _PATIENCE_OF_COMPLETION = 2

@@ -6,7 +6,7 @@ from functools import partial
 
 from opentelemetry import metrics
 
-from nodetide.model.census import CONDITIONS, Census
+from nodetide.model.records.summary import CONDITIONS, Census
 
 # After this another instance has taken over, or the cluster is gone.
 _SECONDS_CURRENT = 90

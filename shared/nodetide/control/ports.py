@@ -6,14 +6,14 @@ from datetime import datetime
 from typing import Literal, Protocol, TypeVar
 
 from nodetide.core.facts import QuotaUsage
-from nodetide.model.callers import Caller
-from nodetide.model.cluster import Placement
+from nodetide.model.api.callers import Caller
+from nodetide.model.config.cluster import Placement
+from nodetide.model.config.setup import Plan, Setup
 from nodetide.model.errors import OperationFailed
 from nodetide.model.reasons import Reason
-from nodetide.model.records import Offering, SizeFacts
-from nodetide.model.rows import Row
-from nodetide.model.setup import Plan, Setup
-from nodetide.model.trail import Incident
+from nodetide.model.records.audit_log import Incident
+from nodetide.model.records.nodes import Offering, SizeFacts
+from nodetide.model.records.rows import Row
 
 MAX_TRANSACTION_ROWS = 100
 

@@ -12,9 +12,9 @@ from opentelemetry.trace.propagation.tracecontext import TraceContextTextMapProp
 
 from nodetide.core.reasons import is_intended
 from nodetide.core.state import Outcome, State
-from nodetide.model.events import Event
+from nodetide.model.messages.events import Event
 from nodetide.model.reasons import Reason
-from nodetide.model.records import Machine, MachineState
+from nodetide.model.records.nodes import Machine, MachineState
 
 log = logging.getLogger(__name__)
 

@@ -7,12 +7,12 @@ from collections.abc import Iterator
 from contextlib import contextmanager, suppress
 from datetime import timedelta
 
+from nodetide.control.engine.executor import Worker
+from nodetide.control.engine.store import ClusterRecords
 from nodetide.control.ports import Conflict
-from nodetide.control.records import ClusterRecords
-from nodetide.control.worker import Worker
 from nodetide.core.state import State
-from nodetide.model import rows
-from nodetide.model.records import NextPass
+from nodetide.model.records import rows
+from nodetide.model.records.nodes import NextPass
 
 # From here on, a pass takes several pages of rows and of VMs.
 LARGE = 500

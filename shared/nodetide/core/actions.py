@@ -3,9 +3,9 @@
 from dataclasses import dataclass
 from datetime import datetime
 
-from nodetide.model.records import Machine
-from nodetide.model.replies import Order
-from nodetide.model.scale_sets import ScaleSet
+from nodetide.model.messages.replies import Order
+from nodetide.model.records.nodes import Machine
+from nodetide.model.records.scale_sets import ScaleSet
 
 
 @dataclass(frozen=True)

@@ -4,33 +4,20 @@ from collections.abc import Callable
 from datetime import datetime
 from typing import Any
 
-from nodetide.core import (
-    adoption,
-    agents,
-    facts,
-    health,
-    inspection,
-    keeping,
-    launch,
-    lending,
-    metering,
-    registration,
-    release,
-    renewal,
-    requests,
-    scale_sets,
-    set_aside,
-    set_ending,
-    set_facts,
-    snapshots,
-    steering,
-    surplus,
-)
+from nodetide.core import facts
+from nodetide.core.capacity import back_off, surplus
+from nodetide.core.health import drift, unhealthy
+from nodetide.core.machines import adoption, agents, keeping, launch, observe, registration, release
+from nodetide.core.reports import usage
+from nodetide.core.requests import admin, admit
+from nodetide.core.scale_sets import launch as set_launch
+from nodetide.core.scale_sets import set_facts, teardown
+from nodetide.core.schedulers import lending, snapshots
 from nodetide.core.state import Draft, Outcome, State
 
 _RULES: dict[type[facts.Fact], Callable[[Draft, Any], None]] = {
-    facts.Asked: requests.on_asked,
-    facts.RequestDue: requests.on_request_due,
+    facts.Asked: admit.on_asked,
+    facts.RequestDue: admit.on_request_due,
     facts.Released: release.on_released,
     facts.Borrowed: lending.on_borrowed,
     facts.Returned: lending.on_returned,
@@ -39,34 +26,34 @@ _RULES: dict[type[facts.Fact], Callable[[Draft, Any], None]] = {
     facts.HeadHeard: snapshots.on_head_heard,
     facts.Serving: registration.on_serving,
     facts.Unregistered: registration.on_unregistered,
-    facts.QuotasRead: set_aside.on_quotas_read,
-    facts.Sickened: health.on_sickened,
-    facts.Recovered: health.on_recovered,
-    facts.OutbreakSeen: health.on_outbreak_seen,
-    facts.Condemned: health.on_condemned,
-    facts.Renewed: renewal.on_renewed,
-    facts.Unstamped: renewal.on_unstamped,
+    facts.QuotasRead: back_off.on_quotas_read,
+    facts.Sickened: unhealthy.on_sickened,
+    facts.Recovered: unhealthy.on_recovered,
+    facts.OutbreakSeen: unhealthy.on_outbreak_seen,
+    facts.Condemned: unhealthy.on_condemned,
+    facts.Renewed: drift.on_renewed,
+    facts.Unstamped: drift.on_unstamped,
     facts.Kept: keeping.on_kept,
-    facts.Paused: steering.on_paused,
-    facts.Reset: steering.on_reset,
-    facts.Cancelled: steering.on_cancelled,
-    facts.Replaced: steering.on_replaced,
+    facts.Paused: admin.on_paused,
+    facts.Reset: admin.on_reset,
+    facts.Cancelled: admin.on_cancelled,
+    facts.Replaced: admin.on_replaced,
     facts.Adopted: adoption.on_adopted,
     facts.LaunchDue: launch.on_launch_due,
     facts.LaunchAnswered: launch.on_launch_answered,
-    set_facts.Gathered: scale_sets.on_gathered,
-    set_facts.SetAnswered: scale_sets.on_set_answered,
-    set_facts.SetDelayed: scale_sets.on_set_delayed,
-    set_facts.SetEmptied: set_ending.on_set_emptied,
-    set_facts.SetDeletionRefused: set_ending.on_set_deletion_refused,
-    set_facts.SetsAudited: set_ending.on_sets_audited,
-    set_facts.Listed: scale_sets.on_listed,
-    set_facts.SetInspected: scale_sets.on_set_inspected,
-    set_facts.Unseated: scale_sets.on_unseated,
-    set_facts.SetStayedSilent: scale_sets.on_set_stayed_silent,
-    facts.Inspected: inspection.on_inspected,
-    facts.DeletionRefused: inspection.on_deletion_refused,
-    facts.Archived: inspection.on_archived,
+    set_facts.Gathered: set_launch.on_gathered,
+    set_facts.SetAnswered: set_launch.on_set_answered,
+    set_facts.SetDelayed: set_launch.on_set_delayed,
+    set_facts.SetEmptied: teardown.on_set_emptied,
+    set_facts.SetDeletionRefused: teardown.on_set_deletion_refused,
+    set_facts.SetsAudited: teardown.on_sets_audited,
+    set_facts.Listed: set_launch.on_listed,
+    set_facts.SetInspected: set_launch.on_set_inspected,
+    set_facts.Unseated: set_launch.on_unseated,
+    set_facts.SetStayedSilent: set_launch.on_set_stayed_silent,
+    facts.Inspected: observe.on_inspected,
+    facts.DeletionRefused: observe.on_deletion_refused,
+    facts.Archived: observe.on_archived,
     facts.AgentEnrolled: agents.on_enrolled,
     facts.AgentReported: agents.on_reported,
 }
@@ -82,4 +69,4 @@ def decide(state: State, fact: facts.Fact, now: datetime) -> Outcome:
 def follow_rules(draft: Draft, fact: facts.Fact) -> None:
     _RULES[type(fact)](draft, fact)
     for node in draft.opened_nodes():
-        metering.clock_jobs(node, draft.now)
+        usage.clock_jobs(node, draft.now)

@@ -5,12 +5,12 @@ from dataclasses import dataclass, field
 from datetime import datetime
 from typing import Literal
 
-from nodetide.model.events import NodeHealth
+from nodetide.model.api.views import Enrolment, Report
+from nodetide.model.messages.events import NodeHealth
+from nodetide.model.messages.terms import Terms
 from nodetide.model.reasons import Reason
-from nodetide.model.records import Machine, Origin
-from nodetide.model.rows import request_key
-from nodetide.model.terms import Terms
-from nodetide.model.views import Enrolment, Report
+from nodetide.model.records.nodes import Machine, Origin
+from nodetide.model.records.rows import request_key
 
 # A transaction holds 100 rows, and a fact may also change the ledger and move a request.
 MAX_NODES_PER_FACT = 90

@@ -3,11 +3,11 @@
 from collections.abc import Sequence
 from datetime import datetime
 
-from nodetide.core.health import patience_ends
-from nodetide.core.inspection import idle_deadline
-from nodetide.core.lifecycle import OUT_OF_SERVICE
+from nodetide.core.health.unhealthy import patience_ends
+from nodetide.core.machines.lifecycle import OUT_OF_SERVICE
+from nodetide.core.machines.observe import idle_deadline
 from nodetide.core.state import State
-from nodetide.model.records import MachineState, Request
+from nodetide.model.records.nodes import MachineState, Request
 
 SHORTEST_PAUSE = 1
 _LONGEST_PAUSE = 10

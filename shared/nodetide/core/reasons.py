@@ -4,13 +4,13 @@ from collections.abc import Collection, Sequence
 from datetime import UTC, datetime
 from typing import NamedTuple
 
-from nodetide.model.cluster import ClusterSpec
-from nodetide.model.events import OutOfService
-from nodetide.model.faults import did_you_mean
+from nodetide.model.config.cluster import ClusterSpec
 from nodetide.model.hostlist import fold
+from nodetide.model.messages.events import OutOfService
 from nodetide.model.names import pool_of
 from nodetide.model.reasons import Reason
-from nodetide.model.records import SetAside
+from nodetide.model.records.nodes import SetAside
+from nodetide.model.validation import did_you_mean
 
 NOT_REGISTERED_CODE = "DaemonNotRegistered"
 _KEPT_CODE, _OUTDATED_CODE = "KeptForDebugging", "Outdated"

@@ -6,9 +6,9 @@ from datetime import datetime
 
 from nodetide.core.actions import Action, AskForSnapshot
 from nodetide.model.names import pool_of
-from nodetide.model.records import Cluster, Head, Ledger, Node, PoolLedger, Request
-from nodetide.model.rows import RecordT
-from nodetide.model.scale_sets import ScaleSet
+from nodetide.model.records.nodes import Cluster, Head, Ledger, Node, PoolLedger, Request
+from nodetide.model.records.rows import RecordT
+from nodetide.model.records.scale_sets import ScaleSet
 
 
 @dataclass(frozen=True)

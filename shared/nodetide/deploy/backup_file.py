@@ -8,8 +8,8 @@ from pathlib import Path
 
 from pydantic import ValidationError
 
-from nodetide.model.backups import Ending, Origin, SavedRow
 from nodetide.model.errors import BadInput
+from nodetide.model.records.backups import Ending, Origin, SavedRow
 
 # A row is far smaller, and a call to the API holds 1 MiB.
 _LONGEST_LINE = 1_000_000

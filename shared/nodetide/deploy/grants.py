@@ -12,8 +12,9 @@ from nodetide.adapters.management.roles import Roles
 from nodetide.control.ports import CloudError
 from nodetide.deploy.needs import needs_of
 from nodetide.deploy.shipped import custom_role, guid, roles
-from nodetide.model import names, values
-from nodetide.model.cluster import ClusterSpec
+from nodetide.model import names
+from nodetide.model.config import values
+from nodetide.model.config.cluster import ClusterSpec
 from nodetide.model.deployment import Deployment
 from nodetide.model.errors import BadInput
 from nodetide.model.resource_ids import ResourceId

@@ -3,8 +3,8 @@
 from collections.abc import Iterator
 from dataclasses import dataclass
 
-from nodetide.core.bulk import may_go_in_bulk
-from nodetide.model.cluster import ClusterSpec
+from nodetide.core.scale_sets.bulk import may_go_in_bulk
+from nodetide.model.config.cluster import ClusterSpec
 from nodetide.model.resource_ids import ResourceId
 
 _COMPUTE = "Microsoft.Compute"

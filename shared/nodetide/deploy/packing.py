@@ -15,8 +15,8 @@ from packaging.requirements import Requirement
 
 from nodetide.deploy.shipped import PACKAGE, SHIPPED
 from nodetide.head.home import home, private_folder
+from nodetide.model.api.health import BUILD_FILE
 from nodetide.model.errors import BadInput, OperationFailed
-from nodetide.model.health import BUILD_FILE
 from nodetide.model.reasons import without_secrets
 
 _APP_BUILD_FILE = f"shared/nodetide/{BUILD_FILE}"

@@ -8,7 +8,7 @@ from pydantic import AfterValidator, BaseModel, BeforeValidator, ConfigDict, Fie
 from pydantic.alias_generators import to_camel
 
 from nodetide.deploy.shipped import template
-from nodetide.model import values
+from nodetide.model.config import values
 from nodetide.model.errors import BadInput
 
 _LASTING = ("location", "resourceGroupName", "starterCluster", "sshPublicKey")

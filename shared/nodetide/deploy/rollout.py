@@ -16,14 +16,14 @@ from nodetide.adapters.management.images import Images
 from nodetide.adapters.management.publishing import Publisher
 from nodetide.adapters.management.resources import Resources
 from nodetide.adapters.management.roles import Roles
+from nodetide.control.cloud.vm_spec import DEPLOYMENT_TAG
 from nodetide.control.ports import CloudError
-from nodetide.control.vms import DEPLOYMENT_TAG
-from nodetide.core.azure_errors import azure_reason, for_an_admin
-from nodetide.core.root_cause import root_cause
+from nodetide.core.azure.errors import azure_reason, for_an_admin
+from nodetide.core.azure.root_cause import root_cause
 from nodetide.deploy.shipped import template
+from nodetide.model.api.health import AppHealth
 from nodetide.model.deployment import Deployment, ResourceChange
 from nodetide.model.errors import BadInput, OperationFailed
-from nodetide.model.health import AppHealth
 from nodetide.model.reasons import Reason
 from nodetide.model.resource_ids import ResourceId
 

@@ -7,8 +7,8 @@ from nodetide.adapters.management.azure import Azure
 from nodetide.adapters.management.market import Market
 from nodetide.adapters.management.resources import Listed, Resources
 from nodetide.adapters.management.roles import Roles
+from nodetide.control.cloud.vm_spec import CLUSTER_TAG, DEPLOYMENT_TAG, groups_of
 from nodetide.control.ports import CloudError
-from nodetide.control.vms import CLUSTER_TAG, DEPLOYMENT_TAG, groups_of
 from nodetide.deploy.rollout import KEEP_TAG, StepFailed, runs_of
 from nodetide.deploy.shipped import custom_role, roles, template
 from nodetide.head.client import Client

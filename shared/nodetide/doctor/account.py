@@ -9,7 +9,7 @@ from nodetide.control.ports import CloudError
 from nodetide.deploy.grants import has_reply_queue
 from nodetide.deploy.needs import needs_of
 from nodetide.doctor.findings import Finding, passed, problem, skipped
-from nodetide.doctor.survey import Survey
+from nodetide.doctor.lookups import Survey
 from nodetide.model.errors import OperationFailed
 from nodetide.model.names import reply_queue
 

@@ -7,7 +7,7 @@ from pydantic import BaseModel, Field
 
 from nodetide.control.ports import CloudError
 from nodetide.model.errors import BadInput, OperationFailed
-from nodetide.model.faults import KeyPath
+from nodetide.model.validation import KeyPath
 
 
 class Finding(BaseModel):

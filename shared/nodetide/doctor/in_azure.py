@@ -7,11 +7,11 @@ from nodetide.adapters.management.azure import Azure
 from nodetide.deploy.record import known_deployment
 from nodetide.doctor import account, machines
 from nodetide.doctor.findings import Finding, checked, skipped
+from nodetide.doctor.lookups import Survey
+from nodetide.doctor.outbound_access import way_out
 from nodetide.doctor.quota import quota
 from nodetide.doctor.subnets import subnets
-from nodetide.doctor.survey import Survey
-from nodetide.doctor.way_out import way_out
-from nodetide.model.cluster import ClusterSpec
+from nodetide.model.config.cluster import ClusterSpec
 
 _CHECKS = (
     ("permissions", account.permissions, "The rights that the cluster needs are there, or you may give them."),

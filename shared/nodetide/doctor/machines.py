@@ -4,11 +4,11 @@ from collections.abc import Iterator
 
 from nodetide.adapters.management.images import Image, Images
 from nodetide.adapters.management.market import OnSale
-from nodetide.core.fitness import unfit_sizes
+from nodetide.core.capacity.size_check import unfit_sizes
 from nodetide.doctor.findings import Finding, problem, warning
-from nodetide.doctor.survey import Survey
-from nodetide.model.cluster import Placement, Pool
-from nodetide.model.faults import did_you_mean
+from nodetide.doctor.lookups import Survey
+from nodetide.model.config.cluster import Placement, Pool
+from nodetide.model.validation import did_you_mean
 
 
 def images(survey: Survey) -> Iterator[Finding]:

@@ -15,10 +15,10 @@ from nodetide.head.gridengine.places import trouble_with
 from nodetide.head.home import head_folder, home
 from nodetide.head.link import ECHO_FILE, Link
 from nodetide.head.outbox import Outbox
-from nodetide.model.cluster import ClusterSpec
+from nodetide.model.api.health import AppHealth
+from nodetide.model.config.cluster import ClusterSpec
 from nodetide.model.errors import NotFound, OperationFailed
-from nodetide.model.events import MAX_CLOCK_LEAD, complete_event
-from nodetide.model.health import AppHealth
+from nodetide.model.messages.events import MAX_CLOCK_LEAD, complete_event
 
 # munge and Grid Engine mind a difference sooner than nodetide does.
 _NOTABLE_SKEW = 30

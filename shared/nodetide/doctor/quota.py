@@ -5,10 +5,10 @@ from collections import defaultdict
 from collections.abc import Iterator, Mapping
 
 from nodetide.adapters.management.market import Market, OnSale
-from nodetide.core.quotas import quota_use
+from nodetide.core.capacity.quotas import quota_use
 from nodetide.doctor.findings import Finding, problem, warning
-from nodetide.doctor.survey import Survey
-from nodetide.model.cluster import Placement, Pool
+from nodetide.doctor.lookups import Survey
+from nodetide.model.config.cluster import Placement, Pool
 
 _OWN_LIMIT = "max_cores"
 # Whether spot, in the order in which they are tried.

@@ -19,7 +19,7 @@ from nodetide.head.slurm.conf import (
 from nodetide.head.slurm.scripts import SEVERAL_PROLOGS_FROM, hook_paths, prolog_path
 from nodetide.head.slurm.setup import release_here, wants_prolog
 from nodetide.head.slurm.site import SiteConf, read_site_conf
-from nodetide.model.cluster import ClusterSpec
+from nodetide.model.config.cluster import ClusterSpec
 from nodetide.model.hostlist import fold
 
 _PROGRAMS = {"resume": "ResumeProgram", "suspend": "SuspendProgram", "resume-fail": "ResumeFailProgram"}

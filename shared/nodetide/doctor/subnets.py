@@ -3,7 +3,7 @@
 from collections.abc import Iterator
 
 from nodetide.doctor.findings import Finding, problem
-from nodetide.doctor.survey import Survey
+from nodetide.doctor.lookups import Survey
 from nodetide.model.resource_ids import ResourceId
 
 

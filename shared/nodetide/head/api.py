@@ -12,7 +12,7 @@ from nodetide.adapters.endpoints import is_loopback
 from nodetide.adapters.sessions import session_for
 from nodetide.head.profile import Profile, profile_path, read_profile
 from nodetide.model.errors import PROBLEM_TYPE, BadInput, Forbidden, NotFound, OperationFailed
-from nodetide.model.faults import Fault, Faulty
+from nodetide.model.validation import Fault, Faulty
 
 TOKEN_VARIABLE = "NODETIDE_TOKEN"
 

@@ -6,17 +6,18 @@ from pydantic import BaseModel
 
 from nodetide.head.api import Answer
 from nodetide.head.status_client import StatusClient
-from nodetide.model import backups, views
-from nodetide.model.callers import Caller
-from nodetide.model.cluster import ClusterSpec
+from nodetide.model.api import views
+from nodetide.model.api.callers import Caller
+from nodetide.model.api.head_views import HeadIdentity
+from nodetide.model.api.reports import CostReport, HistoryEntry
+from nodetide.model.api.status import ClusterSummary, PoolView
+from nodetide.model.config.cluster import ClusterSpec
+from nodetide.model.config.setup import WITH_CONTENT
 from nodetide.model.errors import BadInput
-from nodetide.model.head_views import HeadIdentity
 from nodetide.model.names import checked_name, is_name
-from nodetide.model.records import DeadLetter, Log
-from nodetide.model.reports import CostReport, HistoryEntry
-from nodetide.model.setup import WITH_CONTENT
-from nodetide.model.status import ClusterSummary, PoolView
-from nodetide.model.trail import AuditEntry
+from nodetide.model.records import backups
+from nodetide.model.records.audit_log import AuditEntry
+from nodetide.model.records.nodes import DeadLetter, Log
 
 
 class Client(StatusClient):

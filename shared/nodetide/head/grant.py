@@ -5,8 +5,8 @@ import json
 from pydantic import BaseModel, SecretStr
 
 from nodetide.adapters.endpoints import Endpoint, Transport
-from nodetide.model.head_views import HeadIdentity
-from nodetide.model.values import Name
+from nodetide.model.api.head_views import HeadIdentity
+from nodetide.model.config.values import Name
 
 
 class Grant(BaseModel):

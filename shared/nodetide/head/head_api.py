@@ -9,10 +9,10 @@ from pydantic import ValidationError
 
 from nodetide.head.api import Answer, Api, Unauthorised
 from nodetide.head.home import head_folder, write_atomically
+from nodetide.model.api.head_views import HeadIdentity, Holding, Holdings, HostView, Overview, Progress, Recall
 from nodetide.model.errors import OperationFailed
-from nodetide.model.events import ScaleUpEvent, event_bytes
-from nodetide.model.head_views import HeadIdentity, Holding, Holdings, HostView, Overview, Progress, Recall
 from nodetide.model.keys import head_token
+from nodetide.model.messages.events import ScaleUpEvent, event_bytes
 from nodetide.model.names import checked_name
 
 _ASK_FOR_KEY_EVERY = 60

@@ -5,8 +5,8 @@ from pathlib import Path
 from typing import cast
 
 from nodetide.head.home import head_folder
-from nodetide.model.head_views import HostView
-from nodetide.node.agent import roster
+from nodetide.model.api.head_views import HostView
+from nodetide.node.agent import host_list
 from nodetide.node.agent.blocks import write_block
 from nodetide.node.agent.plan import Card
 
@@ -27,13 +27,13 @@ class HostFiles:
         return head_folder(self.cluster) / "known_hosts"
 
     def write(self, machines: list[HostView]) -> None:
-        cards = roster.reachable(cast(Card, machine.model_dump()) for machine in machines)
+        cards = host_list.reachable(cast(Card, machine.model_dump()) for machine in machines)
         folder, label = head_folder(self.cluster), f"nodetide {self.cluster}"
         # Keys first, so that a name never leads to a machine whose key is unknown.
         for path in filter(None, [self.own_known_hosts, self.known_hosts]):
-            write_block(path, roster.known_hosts_lines(cards), label)
+            write_block(path, host_list.known_hosts_lines(cards), label)
         write_block(folder / "ssh_config", (line for card in cards for line in self._ssh_config(card)), label)
-        write_block(self.hosts or folder / "hosts", roster.hosts_lines(cards), label)
+        write_block(self.hosts or folder / "hosts", host_list.hosts_lines(cards), label)
 
     def _ssh_config(self, card: Card) -> list[str]:
         options = [f"HostName {card['address']}", known_hosts_option(self.own_known_hosts)]

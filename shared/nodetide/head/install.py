@@ -18,10 +18,10 @@ from nodetide.head.slurm.conf import SHOWS_CLOUD_NODES_FROM, gres_lines
 from nodetide.head.slurm.setup import release_here, set_up
 from nodetide.head.slurm.site import SiteConf, read_site_conf
 from nodetide.head.unit import systemd_unit
+from nodetide.model.api.layout import Layout
 from nodetide.model.errors import BadInput, OperationFailed
 from nodetide.model.hostlist import fold
 from nodetide.model.keys import head_token
-from nodetide.model.layout import Layout
 
 DEFAULT_HOME = Path("/var/lib/nodetide-head")
 SYSTEM_UNITS = Path("/etc/systemd/system")

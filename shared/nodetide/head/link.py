@@ -13,11 +13,11 @@ from nodetide.head.home import head_folder, write_atomically
 from nodetide.head.outbox import Outbox
 from nodetide.head.profile import profile_path, read_profile
 from nodetide.head.splitting import by_job, parts_of
-from nodetide.model import events, signing
+from nodetide.model.api.layout import Layout
 from nodetide.model.errors import BadInput, OperationFailed
-from nodetide.model.layout import Layout
+from nodetide.model.messages import events, signing
+from nodetide.model.messages.replies import Reply
 from nodetide.model.names import reply_queue
-from nodetide.model.replies import Reply
 
 log = logging.getLogger(__name__)
 

@@ -9,7 +9,7 @@ from pydantic import BaseModel, SecretStr, ValidationError
 from nodetide.adapters.endpoints import Endpoint, StandIn, Transport
 from nodetide.head.home import home
 from nodetide.model.errors import OperationFailed
-from nodetide.model.faults import Faulty, faults_of
+from nodetide.model.validation import Faulty, faults_of
 
 
 class SignIn(BaseModel):

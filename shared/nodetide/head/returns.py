@@ -4,7 +4,7 @@ import uuid
 from collections.abc import Collection, Iterator
 from datetime import datetime
 
-from nodetide.model.events import ScaleDown, ScaleDownEvent, source_of
+from nodetide.model.messages.events import ScaleDown, ScaleDownEvent, source_of
 
 # So many of the longest names fit one event.
 _VMS_PER_EVENT = 600

@@ -26,8 +26,8 @@ from nodetide.head.slurm.setup import follow_site_prolog
 from nodetide.head.slurm.snapshot import seconds_to_next
 from nodetide.head.state_file import StateFile
 from nodetide.model.errors import BadInput, OperationFailed
-from nodetide.model.events import NodeHealth, NodeHealthEvent, source_of
-from nodetide.model.replies import Reply
+from nodetide.model.messages.events import NodeHealth, NodeHealthEvent, source_of
+from nodetide.model.messages.replies import Reply
 
 log = logging.getLogger(__name__)
 

@@ -1,8 +1,8 @@
 """One event as several. Their ids follow from its own, so that sending it twice is still harmless."""
 
-from nodetide.model import events, signing
 from nodetide.model.errors import BadInput
 from nodetide.model.hostlist import expand, in_order
+from nodetide.model.messages import events, signing
 
 
 def by_job(event: events.Event, jobs: list[str]) -> list[events.Event]:

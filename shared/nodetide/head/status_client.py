@@ -1,8 +1,8 @@
 """The two calls that `status` and completion need, apart from the rest, whose models take a while to import."""
 
 from nodetide.head.api import Api
+from nodetide.model.api.status import ClusterSummary, Status
 from nodetide.model.names import checked_name
-from nodetide.model.status import ClusterSummary, Status
 
 
 class StatusClient(Api):

@@ -12,7 +12,7 @@ from nodetide.adapters.endpoints import is_loopback
 from nodetide.adapters.settings import SERVICE_BUS_CONNECTION, STORAGE_CONNECTION
 from nodetide.local.issuer import AUDIENCE
 from nodetide.model.errors import BadInput
-from nodetide.model.faults import Faulty, faults_of
+from nodetide.model.validation import Faulty, faults_of
 
 ACCOUNT = "devstoreaccount1"
 # An app that is published to the stand-in has tables and queues of its own.

@@ -11,10 +11,10 @@ from functools import cache, reduce
 from importlib.resources import files
 from typing import Any
 
-from nodetide.model.cluster import ClusterSpec
-from nodetide.model.faults import Fault
+from nodetide.model.config.cluster import ClusterSpec
+from nodetide.model.config.setup import MAX_CUSTOM_DATA_BYTES, Proxy, Setup
 from nodetide.model.names import AGENT_FOLDER, node_name
-from nodetide.model.setup import MAX_CUSTOM_DATA_BYTES, Proxy, Setup
+from nodetide.model.validation import Fault
 from nodetide.node.agent.plan import Plan
 from nodetide.node.agent.proxy import variables
 from nodetide.node.planning import Launch, plan_for

@@ -3,11 +3,11 @@
 from dataclasses import dataclass
 from pathlib import PurePath
 
-from nodetide.model import setup
-from nodetide.model.cluster import ClusterSpec
+from nodetide.model.config import setup
+from nodetide.model.config.cluster import ClusterSpec
+from nodetide.model.config.values import Scheduler
 from nodetide.model.names import ADMIN_USER
-from nodetide.model.records import SizeFacts
-from nodetide.model.values import Scheduler
+from nodetide.model.records.nodes import SizeFacts
 from nodetide.node.agent import plan
 
 _DAEMONS: dict[Scheduler, str] = {"slurm": "slurmd"}

@@ -35,12 +35,12 @@ from nodetide.control.ports import (
     Vm,
 )
 from nodetide.core.facts import QuotaUsage
+from nodetide.model.messages.signing import MAX_MESSAGE_BYTES
 from nodetide.model.reasons import Reason
-from nodetide.model.records import SizeFacts
-from nodetide.model.rows import Row
-from nodetide.model.signing import MAX_MESSAGE_BYTES
-from nodetide.sim.arm import ArmError
-from nodetide.sim.cloud import CloudModel, Page
+from nodetide.model.records.nodes import SizeFacts
+from nodetide.model.records.rows import Row
+from nodetide.sim.compute.arm import ArmError
+from nodetide.sim.compute.cloud import CloudModel, Page
 
 
 class VirtualRuntime:

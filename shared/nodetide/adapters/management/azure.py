@@ -11,7 +11,7 @@ from azure.core.pipeline.policies import SansIOHTTPPolicy
 from nodetide.adapters.arm_errors import classified
 from nodetide.adapters.hosts import Hosts
 from nodetide.control.ports import CloudError
-from nodetide.core.azure_errors import for_an_admin
+from nodetide.core.azure.errors import for_an_admin
 
 Client = TypeVar("Client")
 Found = TypeVar("Found")

@@ -8,8 +8,8 @@ from azure.mgmt.compute import ComputeManagementClient
 from azure.mgmt.marketplaceordering import MarketplaceOrderingAgreements
 
 from nodetide.adapters.management.azure import Azure, as_admin, if_there
+from nodetide.model.config.setup import Plan
 from nodetide.model.resource_ids import ResourceId
-from nodetide.model.setup import Plan
 
 
 @dataclass(frozen=True)

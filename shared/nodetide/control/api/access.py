@@ -4,10 +4,10 @@ from typing import Annotated
 
 from fastapi import Depends, Path, Request
 
-from nodetide.control.agents import Unauthorised
-from nodetide.control.plane import Plane
-from nodetide.control.records import ClusterRecords
-from nodetide.model.callers import Caller
+from nodetide.control.context import Plane
+from nodetide.control.engine.store import ClusterRecords
+from nodetide.control.triggers.agents import Unauthorised
+from nodetide.model.api.callers import Caller
 
 
 async def plane_of(request: Request) -> Plane:

@@ -7,28 +7,17 @@ from fastapi import APIRouter, FastAPI, Request, Response
 from fastapi.openapi.utils import get_openapi
 from starlette.exceptions import HTTPException
 
-from nodetide.control.api import (
-    agent_routes,
-    backup_routes,
-    caller_routes,
-    cluster_routes,
-    head_routes,
-    health_routes,
-    node_routes,
-    page_routes,
-    report_routes,
-    stray_routes,
-)
 from nodetide.control.api.edge import Edge
 from nodetide.control.api.problems import STATUSES, ProblemDetails, answer_to
-from nodetide.control.plane import Plane
+from nodetide.control.api.routes import agents, backups, callers, clusters, heads, health, nodes, orphans, page, reports
+from nodetide.control.context import Plane
 from nodetide.model.errors import PROBLEM_TYPE
 
 PREFIX = "/api/v1"
 
 _ROUTERS = [
-    *(each.router for each in (cluster_routes, node_routes, report_routes, stray_routes, caller_routes, backup_routes)),
-    *(caller_routes.ticket_router, head_routes.router, agent_routes.router, health_routes.router),
+    *(each.router for each in (clusters, nodes, reports, orphans, callers, backups)),
+    *(callers.ticket_router, heads.router, agents.router, health.router),
 ]
 
 
@@ -38,7 +27,7 @@ def create_api(plane: Plane) -> FastAPI:
     api.state.plane = plane
     for router in _ROUTERS:
         api.include_router(router, prefix=PREFIX)
-    api.include_router(page_routes.router)
+    api.include_router(page.router)
     api.add_api_route(f"{PREFIX}/openapi.json", openapi_document, response_model=None)
     for kind in STATUSES:
         api.add_exception_handler(kind, answer_to)

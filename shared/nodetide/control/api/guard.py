@@ -9,11 +9,11 @@ from fastapi.concurrency import run_in_threadpool
 from fastapi.routing import APIRoute
 
 from nodetide.control.api.access import bearer_of, plane_of
+from nodetide.control.api.audit_log import Entry
+from nodetide.control.api.auth import caller_of
+from nodetide.control.api.idempotency import Claim
 from nodetide.control.api.problems import status_for
-from nodetide.control.callers import caller_of
-from nodetide.control.receipts import Claim
-from nodetide.control.trail import Entry
-from nodetide.model.callers import Caller, Role
+from nodetide.model.api.callers import Caller, Role
 from nodetide.model.errors import BadInput, Forbidden
 from nodetide.model.names import is_name
 

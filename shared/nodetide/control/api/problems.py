@@ -9,10 +9,10 @@ from fastapi.exceptions import RequestValidationError
 from pydantic import BaseModel
 from starlette.exceptions import HTTPException
 
-from nodetide.control.agents import Unauthorised
-from nodetide.control.clusters import Overtaken, Refused, Unseen
+from nodetide.control.admin.clusters import Overtaken, Refused, Unseen
+from nodetide.control.triggers.agents import Unauthorised
 from nodetide.model.errors import PROBLEM_TYPE, BadInput, Forbidden, NotFound, OperationFailed
-from nodetide.model.faults import Fault, Faulty
+from nodetide.model.validation import Fault, Faulty
 
 log = logging.getLogger(__name__)
 

@@ -6,8 +6,8 @@ from collections.abc import Callable, Iterator, Sequence
 from math import ceil
 from typing import NamedTuple
 
-from nodetide.core.demand import ANY_SPREAD, ONE_HOST, Need
 from nodetide.head.gridengine.configuration import Configuration, amount, resource_names, words
+from nodetide.head.gridengine.demand import ANY_SPREAD, ONE_HOST, Need
 from nodetide.head.gridengine.expressions import matches, without_domains
 from nodetide.head.gridengine.listings import Asks
 from nodetide.head.gridengine.places import MEMORY, Place

@@ -3,9 +3,9 @@
 import hashlib
 from dataclasses import dataclass, field
 
-from nodetide.core.demand import Capacity
 from nodetide.head.gridengine.configuration import Configuration, amount
-from nodetide.model.head_views import HostView, PoolOffer, SizeOffer
+from nodetide.head.gridengine.demand import Capacity
+from nodetide.model.api.head_views import HostView, PoolOffer, SizeOffer
 from nodetide.model.names import node_name
 
 MEMORY = ("h_vmem", "s_vmem", "mem_free", "m_mem_free", "virtual_free", "mem_total", "virtual_total", "h_rss")

@@ -5,17 +5,17 @@ from collections.abc import Collection, Iterator, Mapping
 from dataclasses import dataclass
 from functools import cached_property
 
-from nodetide.core.demand import Budget, Capacity, Demand, Host, Supply
-from nodetide.core.packing import pack
 from nodetide.head.gridengine import unmet
 from nodetide.head.gridengine.configuration import Configuration, amount
+from nodetide.head.gridengine.demand import Budget, Capacity, Demand, Host, Supply
 from nodetide.head.gridengine.expressions import matches
 from nodetide.head.gridengine.listings import Asks, ExecHost, Jobs
 from nodetide.head.gridengine.matching import Matcher, host_patterns
+from nodetide.head.gridengine.packing import pack
 from nodetide.head.gridengine.places import Place, any_host_of, capacity_of, place_of, standby_of, trouble_with
 from nodetide.head.gridengine.shut_pools import ShutPools
 from nodetide.head.gridengine.stalls import Stalls
-from nodetide.model.head_views import MachineView, Overview
+from nodetide.model.api.head_views import MachineView, Overview
 from nodetide.model.names import pool_of
 from nodetide.model.reasons import Reason, Unmet
 

@@ -13,8 +13,8 @@ from nodetide.head.gridengine.listings import short
 from nodetide.head.gridengine.places import capacity_of, host_group_of, place_of, resources_of, trouble_with
 from nodetide.head.gridengine.planning import Look
 from nodetide.head.state_file import StateFile
+from nodetide.model.api.head_views import MachineView, PoolOffer, SizeOffer
 from nodetide.model.errors import OperationFailed
-from nodetide.model.head_views import MachineView, PoolOffer, SizeOffer
 
 log = logging.getLogger(__name__)
 

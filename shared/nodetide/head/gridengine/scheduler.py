@@ -8,9 +8,9 @@ from collections.abc import Callable
 from datetime import UTC, datetime
 from typing import Protocol
 
-from nodetide.core.demand import Supply
 from nodetide.head.gridengine.commands import Commands
 from nodetide.head.gridengine.configuration import Configuration, read_configuration
+from nodetide.head.gridengine.demand import Supply
 from nodetide.head.gridengine.exec_hosts import ExecHosts
 from nodetide.head.gridengine.listings import Jobs, read_hosts, read_jobs
 from nodetide.head.gridengine.places import host_group_of, queue_of, standby_of, trouble_with
@@ -20,9 +20,9 @@ from nodetide.head.gridengine.shut_pools import ShutPools
 from nodetide.head.gridengine.stalls import Stalls
 from nodetide.head.returns import returns_of
 from nodetide.head.state_file import StateFile
-from nodetide.model import events
-from nodetide.model.head_views import Holding, Overview, Progress, Recall
+from nodetide.model.api.head_views import Holding, Overview, Progress, Recall
 from nodetide.model.hostlist_syntax import MAX_HOSTS
+from nodetide.model.messages import events
 from nodetide.model.reasons import Unmet
 
 log = logging.getLogger(__name__)

@@ -4,7 +4,7 @@ from collections.abc import Iterable
 from typing import Any, Literal
 
 from nodetide.head.hostfactory.tickets import Returning
-from nodetide.model.head_views import MachineView, Progress
+from nodetide.model.api.head_views import MachineView, Progress
 from nodetide.model.reasons import Reason
 
 Answer = dict[str, Any]

@@ -13,8 +13,8 @@ from nodetide.head.hostfactory.inputs import MachinesWanted
 from nodetide.head.hostfactory.tickets import Ticket, Tickets
 from nodetide.head.outbox import Outbox
 from nodetide.head.returns import return_event
-from nodetide.model import events
 from nodetide.model.errors import BadInput, OperationFailed
+from nodetide.model.messages import events
 
 log = logging.getLogger(__name__)
 

@@ -10,10 +10,10 @@ from typing import Any
 from pydantic import ValidationError
 
 from nodetide.head.hostfactory.templates import pool_name_for
-from nodetide.model.cluster import Pool
+from nodetide.model.config.cluster import Pool
 from nodetide.model.errors import BadInput
-from nodetide.model.faults import faults_of
 from nodetide.model.names import MAX_NAME_LENGTH
+from nodetide.model.validation import faults_of
 
 MAX_TEMPLATES_BYTES = 1024 * 1024
 

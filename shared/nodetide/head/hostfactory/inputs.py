@@ -6,15 +6,15 @@ from typing import Annotated, Any, TypeVar
 
 from pydantic import AfterValidator, AliasChoices, BaseModel, BeforeValidator, Field, ValidationError
 
+from nodetide.model.api.head_views import Holding
+from nodetide.model.config.setup_values import TagValue
+from nodetide.model.config.values import not_a_switch
 from nodetide.model.errors import BadInput
-from nodetide.model.events import read_json
-from nodetide.model.faults import Faulty, faults_of
-from nodetide.model.head_views import Holding
 from nodetide.model.hostlist_syntax import MAX_HOSTS
+from nodetide.model.messages.events import read_json
+from nodetide.model.messages.terms import Environment
 from nodetide.model.names import node_of, pool_of
-from nodetide.model.setup_values import TagValue
-from nodetide.model.terms import Environment
-from nodetide.model.values import not_a_switch
+from nodetide.model.validation import Faulty, faults_of
 
 MAX_INPUT_BYTES = 32 * 1024 * 1024
 

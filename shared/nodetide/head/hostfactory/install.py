@@ -9,7 +9,7 @@ from typing import Any
 from nodetide.head.home import home, write_atomically
 from nodetide.head.hostfactory.templates import Template
 from nodetide.model.errors import BadInput
-from nodetide.model.events import read_json
+from nodetide.model.messages.events import read_json
 
 SCRIPTS = ("getAvailableTemplates", "requestMachines", "getRequestStatus", "requestReturnMachines", "getReturnRequests")
 

@@ -12,9 +12,9 @@ from nodetide.head.hostfactory.inputs import Host, HostsReturned
 from nodetide.head.hostfactory.tickets import Returning, Ticket, Tickets
 from nodetide.head.outbox import Outbox
 from nodetide.head.returns import return_event, returns_of
-from nodetide.model import events
+from nodetide.model.api.head_views import MachineView
 from nodetide.model.errors import BadInput, OperationFailed
-from nodetide.model.head_views import MachineView
+from nodetide.model.messages import events
 from nodetide.model.names import pool_of
 
 _SEND_AGAIN_AFTER = timedelta(minutes=1)

@@ -10,10 +10,10 @@ from pydantic import BaseModel, ValidationError
 
 from nodetide.head.head_api import HeadApi
 from nodetide.head.home import head_folder, write_atomically
+from nodetide.model.api.head_views import Allowance, PoolOffer, SizeOffer
 from nodetide.model.errors import BadInput, OperationFailed
-from nodetide.model.faults import did_you_mean
-from nodetide.model.head_views import Allowance, PoolOffer, SizeOffer
 from nodetide.model.names import MAX_NAME_LENGTH
+from nodetide.model.validation import did_you_mean
 
 log = logging.getLogger(__name__)
 

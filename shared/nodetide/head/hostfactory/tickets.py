@@ -9,8 +9,8 @@ from pathlib import Path
 from pydantic import BaseModel, ValidationError
 
 from nodetide.head.home import head_folder, private_folder, write_atomically
-from nodetide.model.events import MAX_EVENT_AGE
-from nodetide.model.head_views import Holding
+from nodetide.model.api.head_views import Holding
+from nodetide.model.messages.events import MAX_EVENT_AGE
 
 _ID = re.compile(r"(req|ret)-[0-9a-f-]{36}")
 

@@ -5,12 +5,12 @@ from collections.abc import Collection, Iterator, Mapping
 from dataclasses import dataclass
 from pathlib import Path
 
-from nodetide.core.minimum import kept_nodes
+from nodetide.core.capacity.pool_size import kept_nodes
 from nodetide.head.slurm.commands import Release
 from nodetide.head.slurm.site import UNLESS_THE_SITE_HAS_ONE
-from nodetide.model.cluster import ClusterSpec, Pool
+from nodetide.model.config.cluster import ClusterSpec, Pool
 from nodetide.model.hostlist import fold
-from nodetide.model.records import SizeFacts
+from nodetide.model.records.nodes import SizeFacts
 
 OLDEST_RELEASE = (22, 5)
 SHOWS_CLOUD_NODES_FROM, FORWARDS_TO_CLOUD_NODES_FROM, REQUEUES_ANY_JOB_FROM = (23, 2), (23, 11), (25, 5)

@@ -10,10 +10,10 @@ from datetime import datetime, timedelta
 from nodetide.head.slurm.commands import Job, SlurmCommands
 from nodetide.head.slurm.jobs import REQUEUE_DELAY, Requeues, attempt, cause_of
 from nodetide.head.slurm.memory import Deferred, Memory
-from nodetide.model.events import Need
+from nodetide.model.messages.events import Need
+from nodetide.model.messages.replies import Fit
 from nodetide.model.names import pool_of
 from nodetide.model.reasons import job_numbers
-from nodetide.model.replies import Fit
 
 _DEFERRED_FOR = timedelta(minutes=10)
 _MOST_NEEDS, _MOST_CHARACTERS = 50, 200

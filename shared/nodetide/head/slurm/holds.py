@@ -5,8 +5,8 @@ from datetime import datetime, timedelta
 from nodetide.head.slurm.conf import partition_of
 from nodetide.head.slurm.jobs import cause_of
 from nodetide.head.slurm.memory import Held, Memory
+from nodetide.model.messages.replies import Reply
 from nodetide.model.names import pool_of
-from nodetide.model.replies import Reply
 
 
 def take_holds(memory: Memory, reply: Reply, now: datetime) -> None:

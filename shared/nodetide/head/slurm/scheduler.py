@@ -21,9 +21,9 @@ from nodetide.head.slurm.prolog import Prologs
 from nodetide.head.slurm.snapshot import snapshot_of
 from nodetide.head.slurm.timeouts import Timeouts
 from nodetide.model.errors import OperationFailed
-from nodetide.model.events import NodeHealth
 from nodetide.model.hostlist import fold
-from nodetide.model.replies import Order, Reply
+from nodetide.model.messages.events import NodeHealth
+from nodetide.model.messages.replies import Order, Reply
 
 log = logging.getLogger(__name__)
 

@@ -11,8 +11,8 @@ from nodetide.head.slurm.commands import Release, SlurmCommands
 from nodetide.head.slurm.conf import OLDEST_RELEASE, Site, slurm_conf
 from nodetide.head.slurm.scripts import note_site_prolog, prolog_path, write_hook_scripts
 from nodetide.head.slurm.site import SiteConf, find_site_conf
+from nodetide.model.api.layout import Layout
 from nodetide.model.errors import BadInput, OperationFailed
-from nodetide.model.layout import Layout
 
 _SPLITS_PATHS_FROM = (26, 5)
 

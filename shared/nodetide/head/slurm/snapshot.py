@@ -5,7 +5,7 @@ from collections.abc import Callable, Iterable, Mapping
 
 from nodetide.head.slurm.commands import Job
 from nodetide.head.slurm.nodes import SlurmNode
-from nodetide.model.events import Definition, NodeHealth, OutOfService
+from nodetide.model.messages.events import Definition, NodeHealth, OutOfService
 from nodetide.model.names import is_name, pool_of
 
 # So that they fit a message, beside the lists of nodes.

@@ -12,10 +12,10 @@ from rich.text import Text
 
 from nodetide.head.client import Client
 from nodetide.local.stack import Stack
+from nodetide.model.api.views import NodeView
 from nodetide.model.errors import OperationFailed
 from nodetide.model.hostlist import fold
-from nodetide.model.records import MachineState
-from nodetide.model.views import NodeView
+from nodetide.model.records.nodes import MachineState
 
 CLUSTER = "lab"
 NODETIDE = [sys.executable, "-P", "-m", "nodetide"]

@@ -25,8 +25,8 @@ from nodetide.local.stand_in.guests import SLURM_FOLDER, Boot, Guests
 from nodetide.local.stand_in.hosts import OtherHosts
 from nodetide.local.stand_in.management import Management
 from nodetide.local.stand_in.own_network import bridge
-from nodetide.sim.cloud import CloudModel
-from nodetide.sim.vm import ModelVm
+from nodetide.sim.compute.cloud import CloudModel
+from nodetide.sim.compute.vm import ModelVm
 
 log = logging.getLogger("nodetide.stand_in")
 

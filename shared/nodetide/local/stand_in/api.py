@@ -12,10 +12,10 @@ from fastapi.responses import JSONResponse
 from nodetide.local.stand_in.faults import Fault, inject
 from nodetide.local.stand_in.files import Call, CloudFiles
 from nodetide.model.keys import derive_key
-from nodetide.sim import arm
-from nodetide.sim.arm import ArmError
-from nodetide.sim.cloud import CloudModel, Page
-from nodetide.sim.vm import AVAILABILITY_SET, DISK, NIC, PROXIMITY_GROUP, SCALE_SET, ModelVm
+from nodetide.sim.compute import arm
+from nodetide.sim.compute.arm import ArmError
+from nodetide.sim.compute.cloud import CloudModel, Page
+from nodetide.sim.compute.vm import AVAILABILITY_SET, DISK, NIC, PROXIMITY_GROUP, SCALE_SET, ModelVm
 
 _COMPUTE = "providers/Microsoft.Compute"
 _GROUP_VMS = f"/resourceGroups/{{group}}/{_COMPUTE}/virtualMachines"

@@ -4,12 +4,12 @@ from typing import Literal
 
 from pydantic import BaseModel, Field
 
-from nodetide.model.faults import did_you_mean
-from nodetide.sim.arm import ArmError
-from nodetide.sim.catalogue import SKUS, Sku
-from nodetide.sim.cloud import CloudModel
-from nodetide.sim.faults import REGIONAL_QUOTA, SPOT_QUOTA, Calls, Faults, Mishap, Shortage
-from nodetide.sim.vm import ModelVm
+from nodetide.model.validation import did_you_mean
+from nodetide.sim.compute.arm import ArmError
+from nodetide.sim.compute.catalogue import SKUS, Sku
+from nodetide.sim.compute.cloud import CloudModel
+from nodetide.sim.compute.faults import REGIONAL_QUOTA, SPOT_QUOTA, Calls, Faults, Mishap, Shortage
+from nodetide.sim.compute.vm import ModelVm
 
 
 class Fault(BaseModel):

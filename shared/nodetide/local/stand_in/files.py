@@ -9,9 +9,9 @@ from pydantic import BaseModel, TypeAdapter
 
 from nodetide.head.home import write_atomically
 from nodetide.local.stand_in.guest_files import GuestFiles
+from nodetide.sim.compute.scale_sets import ModelSet
+from nodetide.sim.compute.vm import ModelPart, ModelVm
 from nodetide.sim.management.estate import Estate
-from nodetide.sim.scale_sets import ModelSet
-from nodetide.sim.vm import ModelPart, ModelVm
 
 _GROUPINGS = TypeAdapter(dict[str, ModelPart])
 

@@ -20,8 +20,8 @@ from nodetide.node.agent.link import Link, TurnedAway
 from nodetide.node.agent.main import take_seat
 from nodetide.node.agent.plan import Plan
 from nodetide.node.cloud_init import HEADER, plan_in
-from nodetide.sim.catalogue import SKUS
-from nodetide.sim.vm import ModelVm
+from nodetide.sim.compute.catalogue import SKUS
+from nodetide.sim.compute.vm import ModelVm
 
 log = logging.getLogger(__name__)
 

@@ -14,7 +14,7 @@ from nodetide.local.issuer import LocalIssuer
 from nodetide.local.stand_in.management import Management
 from nodetide.local.stand_in.sites import Site
 from nodetide.model.resource_ids import ResourceId
-from nodetide.sim.arm import ArmError
+from nodetide.sim.compute.arm import ArmError
 from nodetide.sim.management.estate import Document
 from nodetide.sim.management.rights import READ_SECRET, forbidden
 

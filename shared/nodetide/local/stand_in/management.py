@@ -13,8 +13,8 @@ from nodetide.local.issuer import ADMIN, LocalIssuer, object_id_of
 from nodetide.local.stand_in.api import answer_error
 from nodetide.local.stand_in.files import CloudFiles
 from nodetide.model.resource_ids import ResourceId
-from nodetide.sim.arm import ArmError
-from nodetide.sim.cloud import CloudModel
+from nodetide.sim.compute.arm import ArmError
+from nodetide.sim.compute.cloud import CloudModel
 from nodetide.sim.management.estate import Estate
 from nodetide.sim.management.manager import Manager
 from nodetide.sim.management.rights import Rights, forbidden, matches, needed

@@ -6,8 +6,8 @@ from typing import Annotated, Any
 
 from fastapi import APIRouter, Query, Request
 
-from nodetide.sim.arm import ArmError
-from nodetide.sim.catalogue import SKUS
+from nodetide.sim.compute.arm import ArmError
+from nodetide.sim.compute.catalogue import SKUS
 
 # Azure's pages hold 1,000. These are short, so that every lookup has to follow them.
 _PAGE = 5

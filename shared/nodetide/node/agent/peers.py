@@ -13,7 +13,7 @@ import threading
 import time
 from contextlib import suppress
 
-from . import roster
+from . import host_list
 from .blocks import replace_file, write_block
 from .host import Failed, Host
 from .plan import Briefing, Card, Plan
@@ -90,11 +90,11 @@ class Peers:
         """The cards stay on disk, so that an idle agent is as small in a large cluster as in a small one."""
         with self._writing:
             host, store = self._host, self._host.folder / "peers.json"
-            cards = roster.newest([*(json.loads(store.read_bytes()) if store.exists() else []), *new])
+            cards = host_list.newest([*(json.loads(store.read_bytes()) if store.exists() else []), *new])
             replace_file(store, json.dumps(cards).encode(), 0o600)
-            cards = roster.reachable(cards)
-            write_block(host.path("/etc/hosts"), roster.hosts_lines(cards))
-            write_block(host.path("/etc/ssh/ssh_known_hosts"), roster.known_hosts_lines(cards))
+            cards = host_list.reachable(cards)
+            write_block(host.path("/etc/hosts"), host_list.hosts_lines(cards))
+            write_block(host.path("/etc/ssh/ssh_known_hosts"), host_list.known_hosts_lines(cards))
             if self._plan["ssh_between_nodes"]:
                 trusted = (name for card in cards if card["host_key"] for name in card["names"])
                 write_block(host.path("/etc/ssh/shosts.equiv"), trusted)

@@ -3,7 +3,7 @@
 import re
 
 from nodetide.model.resource_ids import ResourceId
-from nodetide.sim.cloud import CloudModel
+from nodetide.sim.compute.cloud import CloudModel
 from nodetide.sim.management.estate import GROUP, Document
 
 _VERSION = "1.0.0"

@@ -7,7 +7,7 @@ from typing import Any
 from pydantic import BaseModel
 
 from nodetide.model.resource_ids import ResourceId
-from nodetide.sim.arm import ArmError
+from nodetide.sim.compute.arm import ArmError
 
 Document = dict[str, Any]
 

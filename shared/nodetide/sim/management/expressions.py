@@ -8,7 +8,7 @@ from collections.abc import Callable, Mapping
 from itertools import chain
 from typing import Any
 
-from nodetide.sim.arm import ArmError
+from nodetide.sim.compute.arm import ArmError
 
 Functions = Mapping[str, Callable[..., Any]]
 _Lazy = Callable[[], Any]

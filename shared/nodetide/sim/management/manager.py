@@ -7,8 +7,8 @@ from functools import partial
 from typing import Any
 
 from nodetide.model.resource_ids import ResourceId
-from nodetide.sim.arm import ArmError
-from nodetide.sim.cloud import CloudModel
+from nodetide.sim.compute.arm import ArmError
+from nodetide.sim.compute.cloud import CloudModel
 from nodetide.sim.management.assumed import assumed
 from nodetide.sim.management.estate import Document, Estate, missing
 from nodetide.sim.management.rights import ASSIGNMENTS, DEFINITIONS, Rights

@@ -5,7 +5,7 @@ from fnmatch import fnmatchcase
 from typing import Any
 
 from nodetide.model.resource_ids import ResourceId
-from nodetide.sim.arm import ArmError
+from nodetide.sim.compute.arm import ArmError
 from nodetide.sim.management.estate import Document, Estate
 
 ASSIGNMENTS, DEFINITIONS = "Microsoft.Authorization/roleAssignments", "Microsoft.Authorization/roleDefinitions"

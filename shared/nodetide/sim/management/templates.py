@@ -5,7 +5,7 @@ from dataclasses import dataclass
 from typing import Any
 
 from nodetide.model.resource_ids import ResourceId
-from nodetide.sim.arm import ArmError
+from nodetide.sim.compute.arm import ArmError
 from nodetide.sim.management.estate import GROUP, Document, Estate
 from nodetide.sim.management.expressions import invalid, typed_path
 from nodetide.sim.management.scopes import Scope

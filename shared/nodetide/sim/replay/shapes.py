@@ -4,11 +4,11 @@ import re
 from collections.abc import Mapping
 from dataclasses import dataclass
 
-from nodetide.core.offerings import millionths, offerings_of, price_of
-from nodetide.model.cluster import ClusterSpec
+from nodetide.core.capacity.offerings import millionths, offerings_of, price_of
+from nodetide.model.config.cluster import ClusterSpec
 from nodetide.model.errors import BadInput
-from nodetide.model.records import Cluster, Offering, Room, SizeFacts
-from nodetide.sim.catalogue import SKUS
+from nodetide.model.records.nodes import Cluster, Offering, Room, SizeFacts
+from nodetide.sim.compute.catalogue import SKUS
 
 # From version 3 on, and in the GPU and HPC families, a size's name has its vCPUs, and then any constrained count.
 _NAMED_FOR_ITS_CORES = re.compile(r"standard_(?:(?=[fhlmn]|.*_v[3-9])[a-z]+)(\d+)(?:-(\d+))?[a-z]*(?:_.*)?")

@@ -5,7 +5,7 @@ from dataclasses import dataclass
 from typing import Any
 
 from nodetide.control.ports import CloudError, Conflict
-from nodetide.core.azure_errors import azure_reason
+from nodetide.core.azure.errors import azure_reason
 from nodetide.model.errors import OperationFailed
 from nodetide.sim.trial.engine import Engine
 

@@ -4,12 +4,12 @@ from collections.abc import Callable
 from contextlib import suppress
 from functools import partial
 
-from nodetide.control import timers
-from nodetide.control.dead_letters import LAST_DELIVERY
-from nodetide.control.inbound import handle_event
-from nodetide.control.passes import handle_work
-from nodetide.control.plane import Plane
+from nodetide.control.context import Plane
 from nodetide.control.ports import CloudError, Delivery
+from nodetide.control.triggers import timers
+from nodetide.control.triggers.events import handle_event
+from nodetide.control.triggers.poison_messages import LAST_DELIVERY
+from nodetide.control.triggers.work import handle_work
 from nodetide.model.names import WORK_QUEUE
 from nodetide.sim.trial.chaos import Crash, Dropped, Odds
 from nodetide.sim.trial.engine import Engine

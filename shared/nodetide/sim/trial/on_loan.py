@@ -3,10 +3,10 @@
 import json
 from functools import partial
 
-from nodetide.control import loans
-from nodetide.control.records import ClusterRecords
-from nodetide.model.events import event_bytes
-from nodetide.model.head_views import Holding
+from nodetide.control.engine.store import ClusterRecords
+from nodetide.control.schedulers import lending
+from nodetide.model.api.head_views import Holding
+from nodetide.model.messages.events import event_bytes
 from nodetide.model.names import node_of
 from nodetide.sim.trial.engine import Broken
 from nodetide.sim.trial.sites import Site
@@ -36,11 +36,11 @@ class OnLoan(Site):
         self._open_requests += 1
         event = self.stage.post("scale-up", pool=self.pool_name, count=self.random.randint(1, 9), lend=True)
         document, plane, cluster = json.loads(event_bytes(event)), self.stage.plane, self.stage.spec.name
-        progress = self.stage.persist(lambda: loans.ask(plane, cluster, document, dry_run=False))
+        progress = self.stage.persist(lambda: lending.ask(plane, cluster, document, dry_run=False))
         while progress.state == "running":
             self.engine.sleep(_POLL_SECONDS)
-            (progress,) = self.stage.persist(lambda: list(loans.progress_of(self._records(), [event.id])))
-        (progress,) = self.stage.persist(lambda: list(loans.progress_of(self._records(), [event.id])))
+            (progress,) = self.stage.persist(lambda: list(lending.progress_of(self._records(), [event.id])))
+        (progress,) = self.stage.persist(lambda: list(lending.progress_of(self._records(), [event.id])))
         for machine in progress.machines:
             if machine.lent and machine.phase in ("ready", "ill", "draining"):
                 if machine.vm in self._ever_held:
@@ -57,7 +57,7 @@ class OnLoan(Site):
         holding = [Holding(node=node_of(vm), vm=vm)]
         for _ in range(self.random.randint(1, 6)):
             self.engine.sleep(4 * _POLL_SECONDS)
-            recalls = self.stage.persist(lambda: loans.recalls(self._records(), holding))
+            recalls = self.stage.persist(lambda: lending.recalls(self._records(), holding))
             if any(recall.is_lost for recall in recalls) and self.referee.is_alive(name):
                 self.referee.check_ending_jobs(name, "is called lost")
         self.referee.jobs.discard(name)

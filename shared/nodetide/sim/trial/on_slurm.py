@@ -2,14 +2,14 @@
 
 from itertools import count
 
-from nodetide.control.clusters import apply_cluster
+from nodetide.control.admin.clusters import apply_cluster
 from nodetide.head.slurm.memory import Memory
 from nodetide.head.slurm.scheduler import Slurm
 from nodetide.head.slurm.snapshot import seconds_to_next
-from nodetide.model import events, signing
-from nodetide.model.cluster import Limits
-from nodetide.model.replies import Reply
-from nodetide.sim.catalogue import SKUS
+from nodetide.model.config.cluster import Limits
+from nodetide.model.messages import events, signing
+from nodetide.model.messages.replies import Reply
+from nodetide.sim.compute.catalogue import SKUS
 from nodetide.sim.trial.chaos import Crash
 from nodetide.sim.trial.engine import Broken
 from nodetide.sim.trial.prologs import ModelPrologs

@@ -3,16 +3,16 @@
 from collections import Counter
 from collections.abc import Sequence
 
+from nodetide.control.cloud.vm_spec import NODE_TAG, POOL_TAG
 from nodetide.control.ports import Group, Part
-from nodetide.control.vms import NODE_TAG, POOL_TAG
-from nodetide.model import rows
-from nodetide.model.cluster import ClusterSpec
-from nodetide.model.records import Machine, MachineState, Node
-from nodetide.sim.catalogue import SKUS
-from nodetide.sim.cloud import CloudModel
+from nodetide.model.config.cluster import ClusterSpec
+from nodetide.model.records import rows
+from nodetide.model.records.nodes import Machine, MachineState, Node
+from nodetide.sim.compute.catalogue import SKUS
+from nodetide.sim.compute.cloud import CloudModel
+from nodetide.sim.compute.vm import ModelVm
 from nodetide.sim.memory import MemoryStore, ModelCloud
 from nodetide.sim.trial.engine import Broken, Engine
-from nodetide.sim.vm import ModelVm
 
 
 class Referee:

@@ -6,16 +6,16 @@ from dataclasses import dataclass
 from functools import partial
 from random import Random
 
-from nodetide.control import queries
-from nodetide.control.dead_letters import collect_given_up, dead_letters
-from nodetide.control.replay import replay
-from nodetide.model import rows
-from nodetide.model.cluster import ClusterSpec
-from nodetide.model.cluster_faults import parse_cluster
-from nodetide.model.records import MachineState, Room
-from nodetide.model.scale_sets import ScaleSet
-from nodetide.sim.catalogue import SKUS
-from nodetide.sim.faults import Faults
+from nodetide.control.admin.dead_letters import replay
+from nodetide.control.reports import queries
+from nodetide.control.triggers.poison_messages import collect_given_up, dead_letters
+from nodetide.model.config.cluster import ClusterSpec
+from nodetide.model.config.cluster_checks import parse_cluster
+from nodetide.model.records import rows
+from nodetide.model.records.nodes import MachineState, Room
+from nodetide.model.records.scale_sets import ScaleSet
+from nodetide.sim.compute.catalogue import SKUS
+from nodetide.sim.compute.faults import Faults
 from nodetide.sim.trial.engine import Broken, Engine
 from nodetide.sim.trial.host import LONGEST_DELAY
 from nodetide.sim.trial.on_loan import OnLoan

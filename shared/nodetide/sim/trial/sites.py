@@ -3,11 +3,11 @@
 from abc import ABC, abstractmethod
 from contextlib import suppress
 
-from nodetide.control import commands
-from nodetide.control.clusters import Refused, apply_cluster
-from nodetide.control.why import why
+from nodetide.control.admin import commands
+from nodetide.control.admin.clusters import Refused, apply_cluster
+from nodetide.control.reports.why import why
+from nodetide.model.api.views import Down, Keep, Up
 from nodetide.model.hostlist import fold
-from nodetide.model.views import Down, Keep, Up
 from nodetide.sim.trial.engine import Broken
 from nodetide.sim.trial.stage import Stage
 

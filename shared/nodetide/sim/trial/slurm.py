@@ -8,7 +8,7 @@ from dataclasses import dataclass, field
 from datetime import datetime
 from typing import Literal
 
-from nodetide.core.minimum import kept_nodes
+from nodetide.core.capacity.pool_size import kept_nodes
 from nodetide.head.slurm.commands import Job, SlurmCommands
 from nodetide.head.slurm.conf import SUSPEND_TIMEOUT
 from nodetide.head.slurm.hooks import GAVE_UP

@@ -7,22 +7,22 @@ from datetime import datetime, timedelta
 from functools import partial
 from typing import Any, Literal, cast
 
-from nodetide.control.agents import AgentCall, Unauthorised, check_set_token, seat_for
-from nodetide.control.clusters import apply_cluster
-from nodetide.control.plane import Plane
+from nodetide.control.admin.clusters import apply_cluster
+from nodetide.control.context import Plane
+from nodetide.control.engine.store import ClusterRecords
 from nodetide.control.ports import Out
-from nodetide.control.records import ClusterRecords
-from nodetide.model import events, signing
-from nodetide.model.cluster import ClusterSpec
-from nodetide.model.views import Claim, Enrolment, Report, Seat
+from nodetide.control.triggers.agents import AgentCall, Unauthorised, check_set_token, seat_for
+from nodetide.model.api.views import Claim, Enrolment, Report, Seat
+from nodetide.model.config.cluster import ClusterSpec
+from nodetide.model.messages import events, signing
 from nodetide.node.cloud_init import plan_in
-from nodetide.sim.cloud import CloudModel, Seconds
+from nodetide.sim.compute.cloud import CloudModel, Seconds
+from nodetide.sim.compute.vm import ModelVm
 from nodetide.sim.memory import MemoryStore
 from nodetide.sim.trial.chaos import Exposed, Odds
 from nodetide.sim.trial.engine import Engine
 from nodetide.sim.trial.host import MISFORTUNES, Host
 from nodetide.sim.trial.referee import Referee, WatchedCloud, WatchedStore
-from nodetide.sim.vm import ModelVm
 
 _AGENT_PAUSE = 4
 

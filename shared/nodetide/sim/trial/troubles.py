@@ -4,16 +4,16 @@ from dataclasses import replace
 from typing import get_args
 
 from nodetide.adapters.vm_body import vm_body
+from nodetide.control.cloud.vm_spec import CLUSTER_TAG, DEPLOYMENT_TAG, NODE_TAG
 from nodetide.control.ports import NewVm
-from nodetide.control.vms import CLUSTER_TAG, DEPLOYMENT_TAG, NODE_TAG
-from nodetide.core.leases import LEASE_MARGIN
-from nodetide.core.offerings import offerings_of
-from nodetide.sim.catalogue import SKUS
-from nodetide.sim.faults import REGIONAL_QUOTA, SPOT_QUOTA, Calls, Mishap, Shortage
-from nodetide.sim.scale_sets import ModelSet
+from nodetide.core.capacity.offerings import offerings_of
+from nodetide.core.machines.leases import LEASE_MARGIN
+from nodetide.sim.compute.catalogue import SKUS
+from nodetide.sim.compute.faults import REGIONAL_QUOTA, SPOT_QUOTA, Calls, Mishap, Shortage
+from nodetide.sim.compute.scale_sets import ModelSet
+from nodetide.sim.compute.vm import ModelVm
 from nodetide.sim.trial.chaos import LONGEST_STALL
 from nodetide.sim.trial.stage import Stage
-from nodetide.sim.vm import ModelVm
 
 _KINDS = ["shortage"] * 4 + ["mishap"] * 6 + ["loss", "illness"] * 3
 _KINDS += ["quota", "throttle", "image", "lock", "cut", "relief"]

@@ -1,0 +1,212 @@
+"""`validate`, `schema` and `cluster ...`."""
+
+import json
+import time
+from typing import Annotated
+
+import typer
+
+from nodetide.cli.clusters import admin
+from nodetide.cli.clusters.cluster_files import File, read_cluster
+from nodetide.cli.deployment import grant
+from nodetide.cli.output import (
+    AsJson,
+    ClusterName,
+    Yes,
+    confirm,
+    counted,
+    in_brief,
+    note,
+    print_json,
+    print_set_aside,
+    print_table,
+    say,
+)
+from nodetide.head.client import Client
+from nodetide.head.home import head_folder, home
+from nodetide.model.api.status import ClusterSummary
+from nodetide.model.api.views import Change
+from nodetide.model.config.cluster import ClusterSpec
+from nodetide.model.config.yaml_file import FaultyFile
+from nodetide.model.errors import NotFound, OperationFailed
+from nodetide.model.hostlist import fold
+from nodetide.model.validation import Faulty
+
+commands = typer.Typer(help="Create, change, inspect and delete clusters.", no_args_is_help=True)
+commands.add_typer(admin.commands)
+commands.command()(grant.grant)
+
+
+_LONGEST_WAIT_FOR_DELETION = 900
+
+
+def validate(file: File, as_json: AsJson = False) -> None:
+    """Check a cluster file offline, and report all its faults."""
+    try:
+        spec = read_cluster(file).spec
+    except FaultyFile as error:
+        if as_json:
+            print_json({"valid": False, "faults": error.faults})
+        raise
+    if as_json:
+        print_json({"valid": True, "faults": [], "cluster": spec})
+    else:
+        most = sum(pool.most_nodes for pool in spec.pools.values())
+        say(f"Cluster {spec.name} is valid: {counted(len(spec.pools), 'pool')}, up to {counted(most, 'node')}.")
+
+
+def schema(api: Annotated[bool, typer.Option("--api", help="Print the API's OpenAPI document.")] = False) -> None:
+    """Print the cluster file's JSON Schema."""
+    if api:
+        from nodetide.control.api.app import openapi_document
+
+        return print_json(openapi_document())
+    print_json({"$schema": "https://json-schema.org/draft/2020-12/schema"} | ClusterSpec.model_json_schema())
+
+
+@commands.command()
+def apply(
+    file: File,
+    dry_run: Annotated[bool, typer.Option("--dry-run", help="Only show what would change.")] = False,
+    yes: Annotated[bool, typer.Option("--yes", help="Apply over another admin's file without asking.")] = False,
+    as_json: AsJson = False,
+) -> None:
+    """Create or change a cluster, and show what changes."""
+    read, client = read_cluster(file), Client()
+    try:
+        plan = client.plan(read.spec)
+        if dry_run:
+            return (
+                print_json(plan) if as_json else say("\n".join(map(_describe, plan.changes)) or "Nothing would change.")
+            )
+        if plan.overwrites and not yes:
+            note("\n".join(map(_describe, plan.changes)))
+            last = f"{plan.overwrites.name} applied the present file at {plan.overwrites.at:%F %T} UTC."
+            confirm(f"{last} Make these changes to it?", "Nothing was applied.")
+        applied = client.apply(read.spec, plan)
+    except Faulty as error:
+        raise FaultyFile(read.locate(error.faults)) from None
+    head_folder(applied.name)
+    has_local_slurm = _renew_local_slurm()
+    if as_json:
+        return print_json(applied)
+    for change in applied.changes:
+        say(_describe(change))
+    verb = "created" if applied.created else "changed" if applied.changes else "is unchanged"
+    say(f"Cluster {applied.name} {verb}, at revision {applied.revision}.")
+    if applied.outdated:
+        say(f"Outdated, and replaced a few at a time when idle: {fold(applied.outdated)}")
+    if applied.surplus:
+        say(f"No longer in the file, and deleted when their jobs end: {fold(applied.surplus)}")
+    if read.spec.head_decides and applied.changes and not has_local_slurm:
+        note(f"Next, on the head node: `nodetide slurm conf {applied.name}`, or `head install` again.")
+
+
+def _renew_local_slurm() -> bool:
+    """Returns whether there has been a `local up --slurm` in this home."""
+    # Looked at first, since a head's package has no local stack, and importing it takes a while.
+    if not (home() / "local/slurm").is_dir():
+        return False
+    from nodetide.local.stack import Stack
+
+    for remark in Stack().renew_slurm():
+        note(remark)
+    return True
+
+
+def _titled(cluster: ClusterSummary) -> str:
+    return cluster.name + " (deleting)" * cluster.deleting + " (paused)" * cluster.paused
+
+
+def _describe(change: Change) -> str:
+    before, after = json.dumps(change.before), json.dumps(change.after)
+    if change.before is None:
+        return f"+ {change.path}: {after}"
+    return f"- {change.path}: {before}" if change.after is None else f"~ {change.path}: {before} -> {after}"
+
+
+@commands.command("list")
+def list_clusters(as_json: AsJson = False) -> None:
+    """List the clusters."""
+    found = Client().clusters()
+    if as_json:
+        return print_json(found)
+    rows = [(_titled(c), c.scheduler, ", ".join(c.pools), c.nodes, c.revision) for c in found]
+    print_table(
+        ["NAME", "SCHEDULER", "POOLS", "NODES", "REVISION"], rows, "No cluster yet. See `nodetide cluster apply`."
+    )
+
+
+@commands.command()
+def show(name: ClusterName, as_json: AsJson = False) -> None:
+    """Show a cluster's settings and use."""
+    cluster = Client().cluster(name)
+    if as_json:
+        return print_json(cluster)
+    spec = cluster.spec
+    say(f"Cluster {_titled(cluster)}, revision {cluster.revision}, scheduler {spec.scheduler}")
+    if cluster.applied:
+        say(f"Applied by {cluster.applied.name} at {cluster.applied.at:%F %T} UTC")
+    say(f"In {spec.azure.location}, resource group {spec.azure.resource_group}")
+    say(f"In use: {counted(cluster.nodes, 'node')}, {counted(cluster.cores, 'core')}")
+    for limit, value in spec.limits.model_dump(exclude_none=True).items():
+        say(f"Limit {limit}: {value:.10g}")
+    if spec.head_decides or spec.head_packs:
+        say(f"Head service last heard: {f'{cluster.head_heard_at:%F %T} UTC' if cluster.head_heard_at else 'never'}")
+    if cluster.orphans:
+        say(f"ALARM: these VMs carry this cluster's tags and have no record: {', '.join(cluster.orphans)}")
+        say(f"Adopt or delete them with `nodetide orphans {name}`.")
+    for alarm in cluster.alarms:
+        say(f"ALARM: {alarm.message}\n{alarm.advice}")
+    rows = [
+        (
+            name,
+            ", ".join(size.name for size in pool.sizes),
+            pool.priority,
+            ",".join(pool.zones) or None,
+            pool.min,
+            pool.max,
+        )
+        for name, pool in spec.pools.items()
+    ]
+    print_table(["POOL", "SIZES", "PRIORITY", "ZONES", "MIN", "MAX"], rows, "")
+    print_set_aside(cluster.set_aside)
+    if cluster.unmet:
+        say("")
+        jobs = [(unmet.jobs, unmet.count, in_brief(unmet.reason)) for unmet in cluster.unmet]
+        print_table(["JOBS THAT START NO NODE", "COUNT", "CAUSE"], jobs, "")
+
+
+@commands.command()
+def delete(
+    name: ClusterName,
+    yes: Yes = False,
+    force: Annotated[bool, typer.Option("--force", help="Delete busy nodes too, and end their jobs.")] = False,
+    as_json: AsJson = False,
+) -> None:
+    """Delete a cluster's VMs, and then the cluster."""
+    client = Client()
+    question = f"Delete cluster {name} and its {counted(client.cluster(name).nodes, 'node')}?"
+    if not yes:
+        confirm(question)
+    client.delete(name, force)
+    _wait_until_gone(client, name)
+    _renew_local_slurm()
+    print_json({"name": name, "deleted": True}) if as_json else say(f"Cluster {name} is deleted.")
+
+
+def _wait_until_gone(client: Client, name: str) -> None:
+    give_up_at, shown = time.monotonic() + _LONGEST_WAIT_FOR_DELETION, ""
+    while time.monotonic() < give_up_at:
+        try:
+            nodes = client.nodes(name)
+        except NotFound:
+            return
+        draining = fold(node.name for node in nodes if node.state == "draining")
+        progress = f"{counted(len(nodes), 'node')} left."
+        if draining:
+            progress += f" Waiting for the scheduler to close {draining}. With --force, nothing is waited for."
+        if progress != shown:
+            note(shown := progress)
+        time.sleep(0.5)
+    raise OperationFailed(f"Cluster {name} is still being deleted. See `nodetide nodes {name}`.")

@@ -1,0 +1,137 @@
+"""Reads the tables out, and puts back what they have lost.
+
+A restore overwrites no row, since whatever the tables still hold is newer than the backup. Nor does it bring node rows
+back: one that says `booting` or `idle` may be about a VM that is busy by now. It adopts the VMs that Azure lists.
+"""
+
+from collections.abc import Sequence
+from itertools import groupby
+
+from nodetide.control.admin.orphans import Orphanage
+from nodetide.control.context import Plane
+from nodetide.control.engine.executor import Worker
+from nodetide.control.engine.ledger_check import audit
+from nodetide.control.engine.store import ClusterRecords
+from nodetide.control.ports import Store, in_transactions
+from nodetide.control.reports.history import add_missing
+from nodetide.core import reasons
+from nodetide.core.facts import Paused
+from nodetide.model.errors import BadInput
+from nodetide.model.keys import derive_key
+from nodetide.model.records import rows
+from nodetide.model.records.backups import Origin, Restored, SavedRow, Table
+from nodetide.model.records.nodes import Cluster, Ledger, Node, Request
+from nodetide.model.records.rows import RecordT, Row
+
+_ROWS_PER_PAGE = 500
+_STAGED = (rows.CLUSTER, rows.LEDGER, rows.FILES, rows.NODES)
+
+
+def origin_of(plane: Plane) -> Origin:
+    mark = derive_key(plane.secret, "backup")[:12]
+    return Origin(deployment=plane.deployment, secret_mark=mark, taken_at=plane.runtime.now())
+
+
+def rows_after(plane: Plane, table: Table, partition: str, key: str) -> list[SavedRow]:
+    return [
+        SavedRow(table=table, partition=name, key=row.key, format=row.format, body=row.body)
+        for name, row in _store(plane, table).page((partition, key), _ROWS_PER_PAGE)
+    ]
+
+
+def take_rows(plane: Plane, saved: Sequence[SavedRow]) -> int:
+    """Returns how many the tables lacked. What makes up a cluster only waits here for `finish_restore`."""
+    if any(each.format > rows.FORMAT for each in saved):
+        raise BadInput("The backup was made by a newer nodetide. Run `nodetide deploy` with that one first.")
+    added = 0
+    for (table, partition), group in groupby(saved, lambda each: (each.table, each.partition)):
+        some = list({each.key: each for each in group}.values())
+        if table == "history":
+            added += _add(plane.history, partition, [each.row() for each in some])
+        else:
+            _stage(plane, partition, [each.row(rows.STAGED) for each in some if each.key.startswith(_STAGED)])
+            added += _add(plane.store, partition, _requests_among(plane, partition, some))
+    return added
+
+
+def finish_restore(plane: Plane, name: str) -> Restored:
+    """Can be run again. Until it ends no machine starts, since one might take the name of a VM yet to be adopted."""
+    worker = Worker(plane, name)
+    records = worker.records
+    staged = {row.key.removeprefix(rows.STAGED): row for row in plane.store.scan(name, rows.STAGED)}
+    nodes = [_opened(row, Node) for key, row in staged.items() if key.startswith(rows.NODES)]
+    pause = _opened(staged[rows.LEDGER], Ledger).pause if rows.LEDGER in staged else None
+    records.retrying(lambda: _bring_back(records, staged))
+    was_lost = records.state().ledger.pause == reasons.RESTORING
+    settled = Orphanage(plane, name).adopt_all(
+        {machine.name_in_azure: machine for node in nodes for machine in node.machines}
+    )
+    audit(records)
+    if was_lost:
+        worker.tell(Paused(reason=None if pause == reasons.RESTORING else pause))
+    for batch in in_transactions(list(staged.values())):
+        plane.store.commit(name, [], batch)
+    worker.finish(pass_in=0)
+    awaits_idle = bool(settled.done) and records.cluster().spec.idles_out
+    return Restored(
+        cluster=name, was_lost=was_lost, adopted=settled.done, left=settled.refused, awaits_idle=awaits_idle
+    )
+
+
+def _store(plane: Plane, table: Table) -> Store:
+    return plane.store if table == "records" else plane.history
+
+
+def _add(store: Store, partition: str, new: Sequence[Row]) -> int:
+    """A backup's rows are neighbours, so one read tells which of them are there."""
+    present = store.read(partition, [row.key for row in new])
+    return add_missing(store, partition, [row for row in new if row.key not in present])
+
+
+def _stage(plane: Plane, cluster: str, new: Sequence[Row]) -> None:
+    """Over what an unfinished restore has left."""
+    for batch in in_transactions(new):
+        before = plane.store.read(cluster, [row.key for row in batch])
+        etags = {key: row.etag for key, row in before.items()}
+        plane.store.commit(cluster, [Row(row.key, row.body, row.format, etags.get(row.key)) for row in batch])
+
+
+def _requests_among(plane: Plane, cluster: str, saved: Sequence[SavedRow]) -> list[Row]:
+    """They keep an old event from counting twice. One that was running comes back as ended."""
+    found = {each.key: each.row() for each in saved if each.key.startswith(rows.FINISHED)}
+    for each in saved:
+        if each.key.startswith(rows.RUNNING) and not plane.store.read(cluster, [each.key]):
+            request = _opened(each.row(), Request)
+            request.state, request.reason = "partial" if request.ready else "failed", reasons.OUTCOME_LOST
+            request.finished_at = plane.runtime.now()
+            request.dropped |= request.queued | request.starting
+            request.queued, request.starting = set(), set()
+            found.setdefault(rows.FINISHED + request.key, Row(rows.FINISHED + request.key, request.model_dump_json()))
+    for row in found.values():
+        _opened(row, Request)
+    return list(found.values())
+
+
+def _bring_back(records: ClusterRecords, staged: dict[str, Row]) -> None:
+    if records.get(rows.CLUSTER, Cluster) or rows.CLUSTER not in staged:
+        return
+    cluster = _opened(staged[rows.CLUSTER], Cluster)
+    if cluster.spec.name != records.name:
+        raise BadInput(f"The backup is damaged: the rows of {records.name} describe {cluster.spec.name}.")
+    if files := staged.get(rows.FILES):
+        add_missing(records.plane.store, records.name, [Row(rows.FILES, files.body, files.format)])
+    ledger = records.get(rows.LEDGER, Ledger) or Ledger()
+    records.write(
+        {
+            # A deletion that was under way would take the adopted VMs with it.
+            rows.CLUSTER: cluster.model_copy(update={"deleting": False}),
+            rows.LEDGER: ledger.model_copy(update={"revision": cluster.revision, "pause": reasons.RESTORING}),
+        }
+    )
+
+
+def _opened(row: Row, shape: type[RecordT]) -> RecordT:
+    try:
+        return row.open(shape)
+    except ValueError:
+        raise BadInput(f"The backup is damaged: its row {row.key.removeprefix(rows.STAGED)} cannot be read.") from None

@@ -1,0 +1,133 @@
+"""An operator's commands. Each is committed before it is answered, and a pass does the rest."""
+
+from collections.abc import Callable
+
+from nodetide.control.admin.clusters import Refused
+from nodetide.control.context import Plane
+from nodetide.control.engine.executor import Worker
+from nodetide.control.engine.store import ClusterRecords
+from nodetide.core import reasons
+from nodetide.core.capacity.admission import is_over_a_limit
+from nodetide.core.capacity.back_off import pool_obstacle
+from nodetide.core.facts import Asked, Cancelled, Fact, Kept, Paused, Released, Replaced, Reset
+from nodetide.core.machines.keeping import can_be_kept, is_kept
+from nodetide.core.requests.admin import can_be_replaced
+from nodetide.core.state import State
+from nodetide.model.api.views import Down, Keep, Replace, Up
+from nodetide.model.errors import BadInput, NotFound
+from nodetide.model.hostlist import fold
+from nodetide.model.records.nodes import Node, Request
+from nodetide.model.records.rows import request_key
+
+
+def up(plane: Plane, cluster: str, command: Up) -> Request:
+    worker = Worker(plane, cluster)
+    _check_pool(worker.records, command.pool, BadInput)
+    fact = Asked(
+        id=command.id,
+        at=plane.runtime.now(),
+        origin="admin",
+        pool=command.pool,
+        count=command.count,
+        all_or_nothing=command.all_or_nothing,
+    )
+    worker.tell(fact)
+    worker.finish(pass_in=0, focused=True)
+    request = worker.records.request(fact.request)
+    assert request is not None
+    return request
+
+
+def down(plane: Plane, cluster: str, command: Down) -> ClusterRecords:
+    worker = Worker(plane, cluster)
+    _check_names(worker.records.state(command.nodes), command.nodes)
+    worker.tell_in_batches(Released(nodes=[*command.nodes], at=None, force=command.force))
+    worker.finish(pass_in=0)
+    return worker.records
+
+
+def keep(plane: Plane, cluster: str, command: Keep) -> ClusterRecords:
+    worker = Worker(plane, cluster)
+    state = worker.records.state(command.nodes)
+    _check_names(state, command.nodes)
+    _check_all(state, command.nodes, can_be_kept, "no VM to keep, and none was kept")
+    worker.tell_in_batches(Kept(nodes=[*command.nodes], until=plane.runtime.now() + command.duration))
+    worker.finish()
+    _check_all(worker.records.state(command.nodes), command.nodes, is_kept, "no VM to keep, and any others were kept")
+    return worker.records
+
+
+def replace(plane: Plane, cluster: str, command: Replace) -> ClusterRecords:
+    worker = Worker(plane, cluster)
+    state = worker.records.state(command.nodes)
+    _check_names(state, command.nodes)
+    _check_all(state, command.nodes, can_be_replaced, "no ready machine, so none was replaced")
+    for pool in sorted({node.pool for node in state.nodes.values()} & state.cluster.spec.pools.keys()):
+        entry = pool_obstacle(state, pool, plane.runtime.now())
+        if entry or is_over_a_limit(state.cluster.spec, state.ledger, pool):
+            cause = f"{entry.reason.message} {entry.reason.advice}" if entry else "The cluster is over a limit."
+            raise Refused(f"No fresh machine could start in pool {pool}, so none was replaced. {cause}")
+    vms = frozenset(node.machine.vm for node in state.nodes.values() if node.machine)
+    worker.tell_in_batches(Replaced(nodes=[*command.nodes], vms=vms))
+    worker.finish(pass_in=0)
+    return worker.records
+
+
+def cancel(plane: Plane, cluster: str, request_id: str) -> Request:
+    worker, fact = Worker(plane, cluster), Cancelled(id=request_id)
+    worker.tell(fact)
+    if not request_of(worker.records, request_id).cancelled:
+        raise Refused("The request has ended already. `nodetide down` gives its nodes back.")
+    worker.advance(fact.request)
+    worker.finish(pass_in=0)
+    return request_of(worker.records, request_id)
+
+
+def pause(plane: Plane, cluster: str, by: str, note: str) -> ClusterRecords:
+    return _tell(
+        Worker(plane, cluster), Paused(reason=reasons.paused(cluster, by, " ".join(note.split()), plane.runtime.now()))
+    )
+
+
+def resume(plane: Plane, cluster: str) -> ClusterRecords:
+    return _tell(Worker(plane, cluster), Paused(reason=None))
+
+
+def reset(plane: Plane, cluster: str, pool: str) -> ClusterRecords:
+    worker = Worker(plane, cluster)
+    _check_pool(worker.records, pool, NotFound)
+    return _tell(worker, Reset(pool=pool))
+
+
+def request_of(records: ClusterRecords, request_id: str) -> Request:
+    request = records.state(request=request_key(request_id)).request
+    if request is None:
+        raise NotFound(f"Cluster {records.name} has no such request. See `nodetide requests {records.name}`.")
+    return request
+
+
+def _tell(worker: Worker, fact: Fact) -> ClusterRecords:
+    worker.tell(fact)
+    worker.finish(pass_in=0)
+    return worker.records
+
+
+def _check_pool(records: ClusterRecords, pool: str, error: type[BadInput]) -> None:
+    spec = records.cluster().spec
+    if pool not in spec.pools:
+        reason = reasons.unknown_pool(spec, pool)
+        raise error(f"{reason.message} {reason.advice}")
+
+
+def _check_names(state: State, names: set[str]) -> None:
+    spec = state.cluster.spec
+    if not names:
+        raise BadInput("Name at least one node.")
+    if unknown := [name for name in names if name not in state.nodes and not spec.defines(name)]:
+        known = ", ".join(f"{spec.name}-{name}-[1-{pool.most_nodes}]" for name, pool in spec.pools.items() if pool.max)
+        raise BadInput(f"Cluster {spec.name} has no node {fold(unknown)[:200]}. Its nodes are {known}.")
+
+
+def _check_all(state: State, names: set[str], holds: Callable[[Node], bool], outcome: str) -> None:
+    if lacking := [name for name in names if name not in state.nodes or not holds(state.nodes[name])]:
+        raise Refused(f"{fold(lacking)[:200]}: {outcome}. See `nodetide nodes`.")

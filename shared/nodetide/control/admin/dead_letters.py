@@ -1,0 +1,65 @@
+"""An admin sends dead letters again, or throws them away."""
+
+from collections.abc import Sequence
+from contextlib import suppress
+
+from pydantic import ValidationError
+
+from nodetide.control.context import Plane
+from nodetide.control.engine.executor import PassMessage
+from nodetide.control.ports import Conflict
+from nodetide.control.triggers.events import open_event
+from nodetide.model.api.views import Settled
+from nodetide.model.errors import BadInput, NotFound
+from nodetide.model.names import WORK_QUEUE
+from nodetide.model.records import rows
+from nodetide.model.records.nodes import DeadLetter
+
+
+def replay(plane: Plane, ids: Sequence[str]) -> Settled:
+    """One that would only be refused again stays where it is."""
+    done, refused = [], {}
+    for row in _rows_of(plane, ids):
+        letter = row.open(DeadLetter)
+        try:
+            _check(plane, letter)
+        except BadInput as error:
+            refused[letter.id] = str(error)
+            continue
+        plane.queues.send(letter.queue, letter.body)
+        _remove(plane, row)
+        done.append(letter.id)
+    return Settled(done=done, refused=refused)
+
+
+def discard(plane: Plane, ids: Sequence[str]) -> Settled:
+    for row in _rows_of(plane, ids):
+        _remove(plane, row)
+    return Settled(done=sorted(set(ids)), refused={})
+
+
+def _rows_of(plane: Plane, ids: Sequence[str]) -> list[rows.Row]:
+    kept = {
+        row.key.removeprefix(rows.DEAD_LETTERS): row for row in plane.history.scan(rows.NO_CLUSTER, rows.DEAD_LETTERS)
+    }
+    if unknown := sorted(set(ids) - kept.keys()):
+        raise NotFound(
+            f"{', '.join(unknown)[:200]}: no such dead letter, so nothing was done. See `nodetide dead-letters`."
+        )
+    return sorted((kept[letter_id] for letter_id in set(ids)), key=lambda row: row.open(DeadLetter).time)
+
+
+def _check(plane: Plane, letter: DeadLetter) -> None:
+    if letter.queue != WORK_QUEUE:
+        open_event(plane, letter.queue, letter.body.encode())
+        return
+    try:
+        PassMessage.model_validate_json(letter.body)
+    except ValidationError:
+        raise BadInput(letter.cause) from None
+
+
+def _remove(plane: Plane, row: rows.Row) -> None:
+    # If the row has changed, the message has failed again already.
+    with suppress(Conflict):
+        plane.history.commit(rows.NO_CLUSTER, [], [row])

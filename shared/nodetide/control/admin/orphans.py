@@ -1,0 +1,144 @@
+"""What an admin can do about VMs that carry our tags and have no record."""
+
+from collections.abc import Mapping, Sequence
+from contextlib import suppress
+
+from nodetide.control.admin.clusters import Refused
+from nodetide.control.cloud.garbage import note_orphans, sort_strays
+from nodetide.control.cloud.vm_spec import NODE_TAG, POOL_TAG, groups_of, listed_in
+from nodetide.control.context import Plane
+from nodetide.control.engine.executor import Worker
+from nodetide.control.ports import CloudError, Group, Vm
+from nodetide.control.reports.history import archive
+from nodetide.core import reasons
+from nodetide.core.capacity.offerings import offering_like
+from nodetide.core.facts import Adopted
+from nodetide.model.api.views import OrphanView, Settled
+from nodetide.model.errors import NotFound
+from nodetide.model.names import pool_of
+from nodetide.model.records.nodes import Machine, MachineState, Offering, Room
+
+# What stays true of a machine, however old the backup.
+_LASTING = (
+    *("request", "asked_at", "enrolled_at", "credential_digest", "address", "host_key", "listens"),
+    *("recipe", "excused", "terms", "lent", "kept_until", "closed", "busy_seconds"),
+)
+_OF_AN_INSTANCE = ("vm", "node", "scale_set", "instance", "instance_id")
+
+
+class Orphanage:
+    """Asks Azure afresh, so that nothing is done on the word of an old alarm."""
+
+    def __init__(self, plane: Plane, cluster: str) -> None:
+        self._plane, self._worker = plane, Worker(plane, cluster)
+        self._records = self._worker.records
+        self._found: dict[str, tuple[Group, Vm]] = {}
+        for group in sorted(groups_of(self._records.cluster().spec)):
+            _, orphans = sort_strays(self._records, listed_in(plane, group))
+            self._found |= {vm.name: (group, vm) for vm in orphans}
+
+    def views(self) -> list[OrphanView]:
+        return [
+            OrphanView(
+                vm=vm.name,
+                node=vm.tags.get(NODE_TAG),
+                size=vm.size,
+                priority=vm.priority,
+                zone=vm.zone,
+                status=vm.status,
+                resource_group=group.name,
+            )
+            for group, vm in (self._found[name] for name in sorted(self._found))
+        ]
+
+    def adopt(self, names: Sequence[str]) -> Settled:
+        return self._adopt(self._checked(names), {}, assume_busy=False)
+
+    def adopt_all(self, remembered: Mapping[str, Machine]) -> Settled:
+        """For a restore. What a backup remembers of a VM lets its agent report again."""
+        return self._adopt(sorted(self._found), remembered, assume_busy=True)
+
+    def delete(self, names: Sequence[str]) -> Settled:
+        machines = [self._machine(*self._found[name], MachineState.GONE) for name in self._checked(names)]
+        # On record as gone first, so that the sweep finishes this if the call fails.
+        archive(self._plane, self._records.name, machines)
+        refusals = self._worker.calls.delete(machines)
+        return self._settled(names, {vm: f"{why.code}: {why.message} {why.advice}" for vm, why in refusals.items()})
+
+    def _adopt(self, names: Sequence[str], remembered: Mapping[str, Machine], assume_busy: bool) -> Settled:
+        refused, machines = {}, []
+        for name in names:
+            try:
+                machines.append(self._fit_to_adopt(*self._found[name], remembered.get(name)))
+            except Refused as refusal:
+                refused[name] = str(refusal)
+        by_node = {machine.node: machine for machine in reversed(machines)}
+        self._worker.tell_in_batches(Adopted(nodes=[*by_node], machines=by_node, assume_busy=assume_busy))
+        nodes = self._records.state(by_node).nodes
+        for machine in machines:
+            if not (machine.node in nodes and nodes[machine.node].machine_named(machine.vm)):
+                cause = "has another machine, or its cluster is being deleted"
+                refused[machine.name_in_azure] = f"{machine.node} {cause}. Give that back first."
+        return self._settled(names, refused)
+
+    def _fit_to_adopt(self, group: Group, vm: Vm, remembered: Machine | None) -> Machine:
+        cluster, machine = self._records.cluster(), self._machine(group, vm, MachineState.READY)
+        if vm.scale_set:
+            if remembered is None:
+                raise Refused("It is an instance of a scale set, so only a backup can say which node it is.")
+            machine = machine.model_copy(update={key: getattr(remembered, key) for key in _OF_AN_INSTANCE})
+        if not cluster.spec.defines(machine.node):
+            raise Refused(f"The cluster file has no node {machine.node!r}. Add its pool, or raise the pool's max.")
+        if vm.status != "present":
+            raise Refused(f"The VM is {vm.status}, not running.")
+        if remembered and remembered.is_leaving:
+            raise Refused("The VM was being deleted when the backup was taken, so it serves no node.")
+        machine.pool = pool_of(cluster.spec.name, machine.node) or ""
+        offering = offering_like(cluster, machine.pool, machine.offering)
+        if offering is None:
+            raise Refused(f"Pool {machine.pool} has no size {vm.size}. Add it to the cluster file first.")
+        machine.offering, machine.reason = offering, None
+        if remembered is None:
+            return machine
+        lasting = {key: getattr(remembered, key) for key in _LASTING}
+        return machine.model_copy(update=lasting | {"timeline": machine.timeline | remembered.timeline})
+
+    def _machine(self, group: Group, vm: Vm, state: MachineState) -> Machine:
+        now = self._plane.runtime.now()
+        return Machine(
+            vm=vm.name,
+            node=vm.tags.get(NODE_TAG, ""),
+            pool=vm.tags.get(POOL_TAG, ""),
+            request="",
+            subscription=group.subscription,
+            resource_group=group.name,
+            offering=Offering(size=vm.size, zone=vm.zone, priority=vm.priority, room=Room()),
+            state=state,
+            timeline={MachineState.PLANNED: now, state: now},
+            asked_at=now,
+            boot_deadline=now,
+            landed_at=now,
+            reason=reasons.ORPHAN_DELETED,
+        )
+
+    def _checked(self, names: Sequence[str]) -> list[str]:
+        if strangers := sorted(set(names) - self._found.keys()):
+            cluster = self._records.name
+            raise NotFound(
+                f"{', '.join(strangers)[:200]}: not an orphan, so nothing was done. See `nodetide orphans {cluster}`."
+            )
+        return sorted(set(names))
+
+    def _settled(self, names: Sequence[str], refused: dict[str, str]) -> Settled:
+        done = sorted(set(names) - refused.keys())
+        note_orphans(self._records, self._found.keys() - done)
+        self._worker.finish()
+        return Settled(done=done, refused=refused)
+
+
+def refuse_if_any(plane: Plane, cluster: str) -> None:
+    """Once the cluster is gone, nothing would raise an alarm for them."""
+    # A subscription that can no longer be reached must not make its cluster impossible to delete.
+    with suppress(CloudError):
+        if vms := ", ".join(orphan.vm for orphan in Orphanage(plane, cluster).views()):
+            raise Refused(f"These VMs have no record, and would stay: {vms[:300]}. See `nodetide orphans {cluster}`.")

@@ -1,0 +1,48 @@
+"""Routes for the agent on a VM."""
+
+from typing import Annotated
+
+from fastapi import APIRouter, Depends
+from fastapi.responses import JSONResponse
+
+from nodetide.control.api.access import Bearer, ThePlane
+from nodetide.control.triggers.agents import AgentCall, check_set_token, seat_for
+from nodetide.model.api.views import Claim, Enrolment, Report, Seat, Verdict
+
+router = APIRouter(prefix="/agents/{cluster}", tags=["for agents"])
+
+
+def _with_token(token: Bearer, plane: ThePlane, cluster: str, node: str, vm: str) -> AgentCall:
+    call = AgentCall(plane, cluster, node, vm)
+    call.check_token(token)
+    return call
+
+
+def _with_credential(credential: Bearer, plane: ThePlane, cluster: str, node: str, vm: str) -> AgentCall:
+    call = AgentCall(plane, cluster, node, vm)
+    call.check_credential(credential)
+    return call
+
+
+@router.post("/{node}/{vm}/enrol")
+def enrol(call: Annotated[AgentCall, Depends(_with_token)], enrolment: Enrolment) -> Verdict:
+    return call.enrol(enrolment)
+
+
+@router.post("/{node}/{vm}/briefing", response_model=None)
+def briefing(call: Annotated[AgentCall, Depends(_with_credential)]) -> JSONResponse:
+    return JSONResponse(call.briefing())
+
+
+@router.post("/{node}/{vm}/report")
+def report(call: Annotated[AgentCall, Depends(_with_credential)], report: Report) -> Verdict:
+    return call.report(report)
+
+
+def _with_set_token(token: Bearer, plane: ThePlane, cluster: str, scale_set: str) -> None:
+    check_set_token(plane, cluster, scale_set, token)
+
+
+@router.post("/sets/{scale_set}/claim", dependencies=[Depends(_with_set_token)])
+def claim(plane: ThePlane, cluster: str, scale_set: str, claim: Claim) -> Seat:
+    return seat_for(plane, cluster, scale_set, claim)

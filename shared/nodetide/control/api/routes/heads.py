@@ -1,0 +1,74 @@
+"""Routes for a head node, which proves that it has its cluster's key."""
+
+from typing import Annotated, Any
+
+from fastapi import APIRouter, Body, Depends
+
+from nodetide.control.api.access import Bearer, ThePlane
+from nodetide.control.engine.store import ClusterRecords, UnknownCluster
+from nodetide.control.schedulers import lending
+from nodetide.control.schedulers.overview import overview
+from nodetide.control.triggers.agents import Unauthorised, same_secret
+from nodetide.control.triggers.bootstrap import cards
+from nodetide.model.api.head_views import Holdings, HostView, Names, Overview, Progress, Recall
+from nodetide.model.api.layout import Layout
+from nodetide.model.config.setup import Setup
+from nodetide.model.keys import head_token
+
+router = APIRouter(prefix="/heads/{cluster}", tags=["for head nodes"])
+
+
+def _with_key(token: Bearer, plane: ThePlane, cluster: str) -> ClusterRecords:
+    try:
+        records = ClusterRecords(plane, cluster)
+        keys = plane.head_keys(records.cluster()).values()
+    except UnknownCluster:
+        raise Unauthorised from None
+    if not any(same_secret(token, head_token(key)) for key in keys):
+        raise Unauthorised
+    return records
+
+
+Records = Annotated[ClusterRecords, Depends(_with_key)]
+
+
+@router.get("/hosts")
+def list_hosts(records: Records) -> list[HostView]:
+    return [HostView(**card) for card in cards(records)]
+
+
+@router.get("/overview")
+def show_overview(records: Records, machines: bool = False) -> Overview:
+    return overview(records, machines)
+
+
+@router.get("/layout")
+def show_layout(records: Records) -> Layout:
+    state, no_setup = records.state(), dict(Setup())
+    spec = state.cluster.spec
+    pools = {name: pool.model_copy(update=no_setup) for name, pool in spec.pools.items()}
+    return Layout(
+        spec=spec.model_copy(update=no_setup | {"pools": pools}),
+        sizes=state.cluster.sizes,
+        surplus={node for pool in state.ledger.pools.values() for node in pool.occupied if not spec.defines(node)},
+    )
+
+
+@router.post("/requests")
+def ask(records: Records, event: Annotated[Any, Body()], dry_run: bool = False) -> Progress:
+    return lending.ask(records.plane, records.name, event, dry_run)
+
+
+@router.post("/progress")
+def tell_progress(records: Records, requests: Names) -> list[Progress]:
+    return list(lending.progress_of(records, requests.names))
+
+
+@router.post("/borrow")
+def borrow(records: Records, vms: Names) -> None:
+    lending.borrow(records.plane, records.name, vms.names)
+
+
+@router.post("/recalls")
+def list_recalls(records: Records, held: Holdings) -> list[Recall]:
+    return lending.recalls(records, held.machines)

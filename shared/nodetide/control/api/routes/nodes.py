@@ -1,0 +1,95 @@
+"""A cluster's nodes and requests."""
+
+from typing import Annotated
+
+from fastapi import Query
+
+from nodetide.control.admin import commands
+from nodetide.control.api.access import ClusterName, Records, ThePlane
+from nodetide.control.api.guard import changes, guarded_router, reads
+from nodetide.control.api.listing import Pager
+from nodetide.control.reports import queries
+from nodetide.control.reports.why import node_logs, why
+from nodetide.model.api import views
+from nodetide.model.hostlist import expand
+from nodetide.model.records import rows
+from nodetide.model.records.nodes import Log, MachineState, Origin, RequestState
+
+router = guarded_router("nodes and requests", "/clusters/{cluster}")
+
+
+@router.get("/nodes", openapi_extra=reads())
+def list_nodes(
+    records: Records,
+    pager: Pager,
+    pool: str | None = None,
+    state: MachineState | None = None,
+    nodes: Annotated[str | None, Query(description="A host list.")] = None,
+    every_machine: bool = False,
+) -> list[views.NodeView]:
+    found = queries.views_of(records.whole_state() if nodes is None else records.state(expand(nodes)), every_machine)
+    return pager.page(
+        (node for node in found if pool in (None, node.pool) and state in (None, node.state)),
+        lambda node: f"{node.pool} {rows.node_key(node.name)} {rows.time_key(min(node.timeline.values()))} {node.vm}",
+    )
+
+
+@router.get("/requests", openapi_extra=reads())
+def list_requests(
+    records: Records,
+    pager: Pager,
+    id: str | None = None,
+    state: RequestState | None = None,
+    origin: Origin | None = None,
+) -> list[views.RequestView]:
+    """Those that are running, and those of the last day. By its id, one is found for seven days."""
+    if id is not None:
+        found = [queries.request_view(commands.request_of(records, id))]
+    else:
+        found = queries.request_views(records, with_finished=state != "running")
+    return pager.page(
+        (each for each in found if state in (None, each.state) and origin in (None, each.origin)),
+        lambda each: f"{rows.time_key(each.created_at)} {rows.request_key(each.id)}",
+    )
+
+
+@router.post("/up", openapi_extra=changes("operator", "up"))
+def up(plane: ThePlane, cluster: ClusterName, body: views.Up) -> views.RequestView:
+    """Starts more nodes. A repeated `id` is the same request."""
+    return queries.request_view(commands.up(plane, cluster, body))
+
+
+@router.post("/cancel", openapi_extra=changes("operator", "cancel"))
+def cancel(plane: ThePlane, cluster: ClusterName, body: views.Cancel) -> views.RequestView:
+    """Ends a running request. Its ready nodes stay, unless it was all or nothing."""
+    return queries.request_view(commands.cancel(plane, cluster, body.id))
+
+
+@router.post("/down", openapi_extra=changes("operator", "down"))
+def down(plane: ThePlane, cluster: ClusterName, body: views.Down) -> list[views.NodeView]:
+    """Drains the nodes, and then deletes their machines."""
+    return queries.views_of(commands.down(plane, cluster, body).state(body.nodes))
+
+
+@router.post("/keep", openapi_extra=changes("operator", "keep"))
+def keep(plane: ThePlane, cluster: ClusterName, body: views.Keep) -> list[views.NodeView]:
+    return queries.views_of(commands.keep(plane, cluster, body).state(body.nodes))
+
+
+@router.post("/replace", openapi_extra=changes("operator", "replace"))
+def replace(plane: ThePlane, cluster: ClusterName, body: views.Replace) -> list[views.NodeView]:
+    """Gives the nodes fresh machines, each when its jobs have ended."""
+    return queries.views_of(commands.replace(plane, cluster, body).state(body.nodes))
+
+
+@router.get("/why", openapi_extra=reads())
+def tell_why(records: Records, subject: Annotated[str, Query(examples=["lab-cpu-1"])]) -> views.Why:
+    """The timeline of a node or a request, or why a job waits."""
+    return why(records, subject)
+
+
+@router.get("/logs", openapi_extra=reads())
+def list_logs(
+    records: Records, node: Annotated[str, Query(examples=["lab-cpu-1"])], every_machine: bool = False
+) -> list[Log]:
+    return node_logs(records, node, every_machine)

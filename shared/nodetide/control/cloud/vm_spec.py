@@ -1,0 +1,118 @@
+"""What makes a VM ours, and what a new one is given."""
+
+import hashlib
+import re
+
+from nodetide.control.cloud.groupings import groupings_of, id_of, proximity_group_of
+from nodetide.control.context import Plane
+from nodetide.control.ports import CloudError, Group, Grouping, NewVm, Part, Vm
+from nodetide.core.capacity.offerings import facts_of
+from nodetide.model.config.cluster import ClusterSpec
+from nodetide.model.keys import derive_key
+from nodetide.model.records.nodes import Cluster, Machine
+from nodetide.model.records.scale_sets import Batch, ScaleSet
+from nodetide.node.cloud_init import custom_data
+from nodetide.node.planning import Launch
+
+DEPLOYMENT_TAG = "nodetide-deployment"
+CLUSTER_TAG = "nodetide-cluster"
+POOL_TAG = "nodetide-pool"
+NODE_TAG = "nodetide-node"
+
+_PART_NAME = re.compile(r"(.+)-(nic|os|data\d+)")
+
+
+def is_ours(plane: Plane, cluster: str, found: Vm | Part) -> bool:
+    return found.tags.get(DEPLOYMENT_TAG) == plane.deployment and found.tags.get(CLUSTER_TAG) == cluster
+
+
+def group_of(machine: Machine | Batch) -> Group:
+    return Group(machine.subscription, machine.resource_group)
+
+
+def groups_of(spec: ClusterSpec) -> set[Group]:
+    return {Group(place.subscription, place.resource_group) for place in map(spec.placement, spec.pools)}
+
+
+def listed_in(plane: Plane, group: Group) -> list[Vm]:
+    try:
+        return plane.cloud.vms_in(group)
+    except CloudError as error:
+        if error.reason.code != "ResourceGroupNotFound":
+            raise
+        return []
+
+
+def vm_of(part: Part) -> str | None:
+    """By the names that `adapters.vm_body` gives a VM's NIC and disks."""
+    match = _PART_NAME.fullmatch(part.name)
+    return match[1] if match and part.kind in ("nic", "disk") else None
+
+
+def enrolment_token(plane: Plane, machine: Machine) -> str:
+    """The same each time, because a repeated creation call must carry the same custom data."""
+    return derive_key(plane.secret, "enrol", machine.vm)
+
+
+def set_token(plane: Plane, scale_set: str) -> str:
+    return derive_key(plane.secret, "set", scale_set)
+
+
+def new_set_name(plane: Plane, cluster: str) -> str:
+    """At most 35 characters, so that an instance's name has at most Azure's 44."""
+    seed = f"{plane.runtime.unique_id()}/{plane.runtime.now()}"
+    return f"{cluster[:22]}-{hashlib.sha256(seed.encode()).hexdigest()[:12]}"
+
+
+def set_of(cluster: str, name: str) -> str | None:
+    """Azure begins the names of an instance, its NIC and its disks with the set's."""
+    match = re.match(rf"{cluster[:22]}-[0-9a-f]{{12}}(?=$|_|-nic)", name.lower())
+    return match[0] if match else None
+
+
+def own_tags(plane: Plane, cluster: str, pool: str) -> dict[str, str]:
+    return {DEPLOYMENT_TAG: plane.deployment, CLUSTER_TAG: cluster, POOL_TAG: pool}
+
+
+def groupings_for(plane: Plane, spec: ClusterSpec, pool: str) -> list[Grouping]:
+    return groupings_of(spec, pool, spec.setup_of(pool).tags | own_tags(plane, spec.name, pool))
+
+
+def agents_url(plane: Plane, cluster: str, machine: Machine) -> str:
+    return f"{plane.api_url}/agents/{cluster}/{machine.node}/{machine.vm}"
+
+
+def new_vm(plane: Plane, cluster: Cluster, machine: Machine) -> NewVm:
+    url, token = agents_url(plane, cluster.spec.name, machine), enrolment_token(plane, machine)
+    return _new(plane, cluster, Batch.of(machine), machine.vm, machine.node, url, token)
+
+
+def model_for(plane: Plane, cluster: Cluster, found: ScaleSet) -> NewVm:
+    """What each of a set's instances is made from. It names no node."""
+    url = f"{plane.api_url}/agents/{cluster.spec.name}/sets/{found.name}"
+    return _new(plane, cluster, found.batch, found.name, "", url, set_token(plane, found.name))
+
+
+def _new(plane: Plane, cluster: Cluster, batch: Batch, name: str, node: str, url: str, token: str) -> NewVm:
+    spec, pool = cluster.spec, cluster.spec.pools[batch.pool]
+    setup, groupings = spec.setup_of(batch.pool), groupings_for(plane, spec, batch.pool)
+    recorded_place = {"subscription": batch.subscription, "resource_group": batch.resource_group}
+    metadata_url, is_spot = (
+        plane.metadata_url.replace("{vm}", name if node else "{vm}"),
+        batch.offering.priority == "spot",
+    )
+    launch = Launch(node, name, url, token, metadata_url, is_spot, facts_of(cluster, batch.offering.size))
+    return NewVm(
+        name=name,
+        host_name=node or name,
+        placement=spec.placement(batch.pool).model_copy(update=recorded_place),
+        offering=batch.offering,
+        image=pool.image,
+        ssh_public_key=spec.ssh_public_key,
+        tags=setup.tags | batch.tags | own_tags(plane, spec.name, batch.pool) | ({NODE_TAG: node} if node else {}),
+        custom_data=custom_data(spec, batch.pool, launch),
+        setup=setup,
+        plan=pool.plan,
+        availability_set=id_of("availability set", groupings),
+        proximity_group=proximity_group_of(spec, batch.pool, groupings),
+    )

@@ -1,0 +1,59 @@
+"""One deployment: its ports, and the few settings that control depends on."""
+
+import threading
+from dataclasses import dataclass, field
+from datetime import datetime
+
+from nodetide.control.ports import Cloud, Issuer, Queues, Runtime, Store, Webhook
+from nodetide.model.keys import derive_key
+from nodetide.model.records.nodes import Cluster, Machine
+from nodetide.model.records.rows import Row
+
+
+@dataclass
+class SharedScan:
+    """A cluster's enrolled machines, as this process last read them."""
+
+    lock: threading.Lock = field(default_factory=threading.Lock)
+    began_at: datetime | None = None
+    machines: list[Machine] = field(default_factory=list)
+
+
+@dataclass
+class SharedPowerStates:
+    """A subscription's stopped VMs, as this process last listed them, and the clusters that have had that list."""
+
+    listed_at: datetime | None = None
+    stopped: set[str] = field(default_factory=set)
+    readers: set[str] = field(default_factory=set)
+
+
+@dataclass(frozen=True)
+class Plane:
+    store: Store
+    history: Store
+    queues: Queues
+    cloud: Cloud
+    runtime: Runtime
+    deployment: str
+    api_url: str
+    metadata_url: str
+    secret: str = field(repr=False)
+    admin_token: str | None = field(default=None, repr=False)
+    issuer: Issuer | None = None
+    webhook: Webhook | None = None
+    budget_rows: dict[str, Row] = field(default_factory=dict, repr=False)
+    shared_scans: dict[str, SharedScan] = field(default_factory=dict, repr=False)
+    power_states: dict[str, SharedPowerStates] = field(default_factory=dict, repr=False)
+    # The cluster of each dead letter, by its row's key.
+    senders: dict[str, str | None] = field(default_factory=dict, repr=False)
+
+    def head_key(self, cluster: Cluster) -> str:
+        return self.head_keys(cluster)[cluster.key_number]
+
+    def head_keys(self, cluster: Cluster) -> dict[int, str]:
+        """By number. After a rotation, the one before counts too for a while."""
+        overlaps = cluster.old_key_until is not None and self.runtime.now() < cluster.old_key_until
+        labels = "head", cluster.spec.name, cluster.uid
+        numbers = [cluster.key_number, cluster.key_number - 1] if overlaps else [cluster.key_number]
+        return {number: derive_key(self.secret, *labels, *([str(number)] if number else [])) for number in numbers}

@@ -1,0 +1,50 @@
+"""Removing rows that have served their purpose."""
+
+from contextlib import suppress
+from datetime import datetime, timedelta
+
+from nodetide.control.engine.store import ClusterRecords
+from nodetide.control.ports import Conflict, in_transactions
+from nodetide.model.messages.events import MAX_CLOCK_LEAD, MAX_EVENT_AGE
+from nodetide.model.records import rows
+from nodetide.model.records.nodes import Node, Request
+
+# Once every event that a row guards against would be refused for its age, the row can go.
+_KEEP_FOR = MAX_EVENT_AGE + MAX_CLOCK_LEAD + timedelta(minutes=5)
+
+
+def remove_expired(records: ClusterRecords, now: datetime) -> None:
+    cutoff = now - _KEEP_FOR
+    keys = [rows.FINISHED + r.key for r in records.scan(rows.FINISHED, Request) if r.created_at < cutoff]
+    keys += [rows.node_key(node.name) for node in records.scan(rows.NODES, Node) if _is_spent(node, cutoff)]
+    # A row that has just changed is in use again. The others go next time.
+    with suppress(Conflict):
+        for batch in in_transactions(keys):
+            records.write({}, batch)
+
+
+def remove_if_empty(records: ClusterRecords) -> bool:
+    """Remove a cluster that is being deleted, once nothing of it is left in Azure."""
+
+    def attempt() -> bool:
+        records.forget()
+        state = records.whole_state()
+        in_use = bool(records.running_requests() or records.plane.store.keys(records.name, rows.SCALE_SETS))
+        in_use |= any(node.machines for node in state.nodes.values())
+        if in_use or not state.cluster.deleting:
+            return False
+        store = records.plane.store
+        # The cluster's own row goes last, so that a crash leaves a cluster whose next pass carries on.
+        own = (rows.CLUSTER, rows.LEDGER)
+        others = [row for row in store.scan(records.name, "") if row.key not in own]
+        for batch in in_transactions(others):
+            store.commit(records.name, [], batch)
+        records.write({}, own)
+        return True
+
+    return records.retrying(attempt)
+
+
+def _is_spent(node: Node, cutoff: datetime) -> bool:
+    is_recent = any(time and time >= cutoff for time in (node.as_of, node.busy_as_of))
+    return not (node.machines or node.wanted or node.lost or is_recent)

@@ -1,0 +1,150 @@
+"""A head node's requests for machines: admitting them, telling how they stand, and asking for machines back."""
+
+from collections import defaultdict
+from collections.abc import Iterator, Sequence
+from datetime import datetime, timedelta
+
+from nodetide.control.admin.orphans import Orphanage
+from nodetide.control.context import Plane
+from nodetide.control.engine.executor import Worker
+from nodetide.control.engine.store import ClusterRecords
+from nodetide.control.schedulers.overview import machine_view
+from nodetide.control.triggers.events import asked_by
+from nodetide.core.decide import decide
+from nodetide.core.facts import Borrowed
+from nodetide.core.schedulers.lending import recall_deadline
+from nodetide.core.state import State
+from nodetide.model.api.head_views import Holding, MachineView, Planned, Progress, Recall
+from nodetide.model.errors import BadInput
+from nodetide.model.hostlist import in_order
+from nodetide.model.messages import events
+from nodetide.model.names import node_of, pool_of
+from nodetide.model.records import rows
+from nodetide.model.records.nodes import Ledger, Node, Request
+
+# A scheduler that does not say what it holds is told of a loss for this long, unless it returns the machine.
+_TOLD_OF_A_LOSS_FOR = timedelta(days=1)
+_NEVER_CREATED = ("capacity", "quota", "limit")
+
+
+def ask(plane: Plane, cluster: str, document: object, dry_run: bool) -> Progress:
+    """Does at once what the same event does from its queue, so a sender may use both."""
+    event, now = events.parse_event(document, cluster), plane.runtime.now()
+    if not isinstance(event, events.ScaleUpEvent):
+        raise BadInput("Only a scale-up is a request.")
+    events.check_time(event.time, now)
+    worker, fact = Worker(plane, cluster), asked_by(event.id, event.time, event.data)
+    if dry_run:
+        state = worker.records.state(request=fact.request)
+        outcome = decide(state, fact, now)
+        request, ledger = outcome.request or state.request, outcome.ledger or state.ledger
+    else:
+        worker.tell(fact)
+        request, ledger = worker.records.request(fact.request), worker.records.state().ledger
+        worker.finish(pass_in=0)
+    assert request is not None
+    return _progress(request, plan=list(_plan(request, ledger)))
+
+
+def progress_of(records: ClusterRecords, ids: Sequence[str]) -> Iterator[Progress]:
+    """Leaves out the requests that are not known."""
+    spec = records.cluster().spec
+    for request in filter(None, (records.request(rows.request_key(each)) for each in dict.fromkeys(ids))):
+        nodes = records.state(request.starting | request.ready | request.dropped).nodes
+        own = (nodes[name] for name in in_order(nodes) if nodes[name].last_request == request.key)
+        views = (
+            machine_view(spec, node.machine) if node.machine else _trace_of(node, spec.full_name(node.name), request)
+            for node in own
+        )
+        yield _progress(request, machines=list(filter(None, views)))
+
+
+def borrow(plane: Plane, cluster: str, vms: Sequence[str]) -> None:
+    worker = Worker(plane, cluster)
+    worker.tell_in_batches(Borrowed(nodes=list(map(node_of, vms)), vms=frozenset(vms)))
+
+
+def recalls(records: ClusterRecords, holdings: Sequence[Holding]) -> list[Recall]:
+    """Of the scheduler's holdings or, if it names none, of all that is lent: what it should return."""
+    held, pools = defaultdict(set), records.state().known_pools
+    for holding in holdings:
+        if pool_of(records.name, holding.node) in pools:
+            held[holding.node].add(holding.vm)
+    state, now = records.state(held) if holdings else records.whole_state(), records.plane.runtime.now()
+    found = [_recall(state, name, held.get(name), now) for name in in_order(held or state.nodes)]
+    recalled = [recall for recall in found if recall]
+    unaccounted = {recall.node for recall in recalled if recall.is_lost and not _is_on_record(state, recall)}
+    # After the table was lost or restored, a machine that no record knows may well be running jobs.
+    orphans = {orphan.node for orphan in Orphanage(records.plane, records.name).views()} if unaccounted else set()
+    return [recall for recall in recalled if recall.node not in orphans]
+
+
+def _recall(state: State, name: str, held: set[str | None] | None, now: datetime) -> Recall | None:
+    spec, node = state.cluster.spec, state.nodes.get(name) or Node(name=name, pool="")
+    machine, loss = node.machine, node.unreturned
+    # An id that is not of our making tells nothing about which machine is meant.
+    vms = {vm for vm in held or () if vm and node_of(vm) == name}
+    if machine and not machine.is_starting and (not vms or machine.vm in vms):
+        vm, deadline, is_lost, reason = machine.vm, recall_deadline(spec, machine), False, machine.reason
+        if deadline is None:
+            return None
+    else:
+        is_recent = loss is not None and now < loss.at + _TOLD_OF_A_LOSS_FOR
+        # By its name alone, the scheduler would give up the node's next machine.
+        has_successor = machine is not None and (machine.vm in vms or not (machine.is_starting and (loss or vms)))
+        if has_successor or (held is None and not is_recent):
+            return None
+        lost_vm = min(vms, default=loss.vm if loss else node.last_vm)
+        last = node.machine_named(lost_vm or "")
+        vm, deadline, is_lost, reason = lost_vm or "", last.reclaim_at if last else None, True, node.reason
+    left = max(int(((deadline or now) - now).total_seconds()), 0)
+    return Recall(
+        node=name, host=spec.full_name(name), vm=vm or None, seconds_left=left, is_lost=is_lost, reason=reason
+    )
+
+
+def _is_on_record(state: State, recall: Recall) -> bool:
+    node = state.nodes.get(recall.node)
+    return node is not None and node.unreturned is not None and node.unreturned.vm == recall.vm
+
+
+def _progress(request: Request, plan: Sequence[Planned] = (), machines: Sequence[MachineView] = ()) -> Progress:
+    return Progress(
+        id=request.id,
+        state=request.state,
+        asked=request.asked,
+        ready=request.ready_count,
+        reason=request.reason,
+        tags=request.terms.tags,
+        plan=list(plan),
+        machines=list(machines),
+    )
+
+
+def _plan(request: Request, ledger: Ledger) -> Iterator[Planned]:
+    for grant in ledger.grants:
+        if grant.request == request.key:
+            offering = grant.offering.model_dump(include={"size", "zone", "priority", "slots"})
+            yield Planned(count=len(grant.nodes), **offering)
+
+
+def _trace_of(node: Node, host: str, request: Request) -> MachineView | None:
+    """A machine that has come and gone. A mere attempt that Azure had no room for is nothing to its asker."""
+    never_came = node.search or (node.reason and node.reason.kind in _NEVER_CREATED and not node.last_ready_at)
+    was_replaced = request.terms.mixed and not any(node.name in part.nodes for part in request.portions)
+    if never_came or was_replaced:
+        return None
+    return MachineView(
+        node=node.name,
+        host=host,
+        vm=node.last_vm or "",
+        pool=node.pool,
+        size="",
+        slots=0,
+        phase="gone",
+        lent=False,
+        address=None,
+        asked_at=request.asked_at,
+        planned_at=request.created_at,
+        reason=node.reason,
+    )

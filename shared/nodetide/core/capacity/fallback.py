@@ -1,0 +1,87 @@
+"""Finding a node its machine, from one offering to the next."""
+
+from nodetide.core import reasons
+from nodetide.core.capacity.admission import admit, drop_grant, fits_now, grant_for
+from nodetide.core.capacity.back_off import awaits_probe, obstacle, set_aside
+from nodetide.core.capacity.job_fit import admit_together, awaits_quota
+from nodetide.core.capacity.offerings import is_large_enough, offerings_of
+from nodetide.core.machines.leases import may_still_land
+from nodetide.core.machines.lifecycle import plan, retire, write_off
+from nodetide.core.state import Draft
+from nodetide.model.reasons import Reason
+from nodetide.model.records.nodes import Grant, Machine, MachineState, Node, Search
+
+
+def secure_grant(draft: Draft, node: Node, search: Search) -> Reason | None:
+    """See that the node has room on an offering that may be tried, or say why it can have none."""
+    if draft.cluster.deleting:
+        return reasons.CLUSTER_DELETING
+    if not draft.spec.defines(node.name):
+        return reasons.undefined_node(draft.spec, node.name)
+    grant = grant_for(draft.ledger, node.name)
+    if grant and still_holds(draft, grant, search):
+        return None
+    drop_grant(draft.ledger, node.name)
+    search = search.model_copy(update={"request": grant.request}) if grant else search
+    if search.terms.all_or_nothing:
+        return admit_together(draft, {node.pool: [node.name]}, search)
+    return admit(draft, node.pool, [node.name], search)
+
+
+def plan_if_clear(draft: Draft, node: Node, search: Search) -> bool:
+    """A node with a grant may still have to wait: for a deletion to free its room, a probe, or its job's others."""
+    grant = grant_for(draft.ledger, node.name)
+    if grant is None or not fits_now(draft, grant.offering.room) or awaits_probe(draft, node.pool, grant.offering):
+        return False
+    if search.terms.all_or_nothing and awaits_quota(draft, grant, search):
+        return False
+    plan(draft, node, grant, search)
+    return True
+
+
+def fail_over(draft: Draft, node: Node, machine: Machine, reason: Reason) -> None:
+    """Azure could not create the machine."""
+    if set_aside(draft, machine, reason):
+        _try_next(draft, node, machine, reason)
+    else:
+        write_off(draft, node, reason)
+
+
+def skip_if_set_aside(draft: Draft, node: Node, machine: Machine) -> None:
+    """For a planned machine, whose offering may have failed another since."""
+    entry = obstacle(draft, node.pool, machine.offering, draft.now, since=machine.planned_at)
+    if entry is None or machine.open_leases:
+        return
+    _try_next(draft, node, machine, entry.reason)
+    if MachineState.LAUNCHING not in machine.timeline:
+        node.machines.remove(machine)
+
+
+def carry_on_search(draft: Draft, node: Node) -> None:
+    if node.search is None:
+        return
+    if refusal := secure_grant(draft, node, node.search):
+        write_off(draft, node, refusal)
+    # No second VM while a call for the first is still unaccounted for.
+    elif not any(machine.landed_at is None and may_still_land(machine, draft.now) for machine in node.machines):
+        plan_if_clear(draft, node, node.search)
+
+
+def _try_next(draft: Draft, node: Node, machine: Machine, reason: Reason) -> None:
+    if not node.wanted or machine.terms.mixed:
+        write_off(draft, node, reason)
+        return
+    retire(draft, node, reason)
+    since = machine.sought_since or machine.planned_at
+    node.search = Search(
+        request=machine.request, asked_at=machine.asked_at, since=since, terms=machine.terms, trace=machine.trace
+    )
+    carry_on_search(draft, node)
+
+
+def still_holds(draft: Draft, grant: Grant, search: Search) -> bool:
+    return (
+        grant.offering in offerings_of(draft.cluster, grant.pool)
+        and is_large_enough(draft.cluster, draft.head, grant.pool, grant.offering)
+        and not obstacle(draft, grant.pool, grant.offering, draft.now, search.since)
+    )

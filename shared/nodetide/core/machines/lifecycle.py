@@ -1,0 +1,138 @@
+"""A machine's life. Every change of its state passes through here, and so the ledger stays true."""
+
+import hashlib
+from datetime import timedelta
+
+from nodetide.core.actions import AskForSnapshot
+from nodetide.core.capacity.admission import drop_grant
+from nodetide.core.capacity.back_off import end_probe, note_gone, send_as_probe
+from nodetide.core.capacity.breaker import note_boot_failure
+from nodetide.core.capacity.quotas import count_vm
+from nodetide.core.schedulers.name_reuse import note_loss
+from nodetide.core.state import Draft
+from nodetide.model.reasons import Reason
+from nodetide.model.records.nodes import Grant, Loss, Machine, Node, Search
+from nodetide.model.records.nodes import MachineState as S
+
+LEGAL_MOVES: dict[S, set[S]] = {
+    S.PLANNED: {S.LAUNCHING, S.BOOTING, S.DELETING},  # booting: an earlier call landed after all
+    S.LAUNCHING: {S.PLANNED, S.BOOTING, S.DELETING},  # planned: the call is to be made again
+    S.BOOTING: {S.READY, S.KEPT, S.DELETING},
+    S.READY: {S.DRAINING, S.KEPT, S.DELETING},
+    S.DRAINING: {S.READY, S.KEPT, S.DELETING},  # ready: the node is wanted again
+    S.KEPT: {S.DRAINING, S.DELETING},
+    S.DELETING: {S.GONE},
+    S.GONE: set(),
+}
+
+OUT_OF_SERVICE = (S.DRAINING, S.KEPT)
+_REMEMBERED_ILL = 50
+TICK = timedelta(microseconds=1)
+
+
+class IllegalMove(Exception):
+    pass
+
+
+def plan(draft: Draft, node: Node, grant: Grant, search: Search) -> None:
+    node.machines_planned += 1
+    # The time keeps the name fresh even if the table is restored from an old copy.
+    seed = f"{draft.cluster.uid}/{node.name}/{node.machines_planned}/{draft.now.isoformat()}"
+    placement = draft.spec.placement(node.pool)
+    node.machines.append(
+        Machine(
+            vm=f"{node.name}-{hashlib.sha256(seed.encode()).hexdigest()[:8]}",
+            node=node.name,
+            pool=node.pool,
+            request=grant.request,
+            subscription=placement.subscription,
+            resource_group=placement.resource_group,
+            offering=grant.offering,
+            state=S.PLANNED,
+            timeline={S.PLANNED: draft.now},
+            asked_at=search.asked_at,
+            sought_since=search.since,
+            boot_deadline=draft.now + draft.spec.pools[node.pool].boot_timeout,
+            terms=search.terms,
+            lent=search.terms.lend,
+            trace=search.trace,
+        )
+    )
+    send_as_probe(draft, node.machines[-1])
+    node.awaits_successor, node.last_request = False, grant.request
+    node.last_vm, node.last_ready_at, node.search = node.machines[-1].vm, None, None
+    if node.busy_as_of is not None and node.busy_as_of < search.asked_at:
+        node.busy = False
+    drop_grant(draft.ledger, node.name)
+    count_in(draft, node.machines[-1])
+
+
+def count_in(draft: Draft, machine: Machine) -> None:
+    draft.ledger.held += machine.offering.room
+    draft.pool(machine.pool).occupied.add(machine.node)
+    draft.pool(machine.pool).extra_slots += machine.offering.slots - 1
+    count_vm(draft.pool(machine.pool), machine, +1)
+
+
+def move(draft: Draft, machine: Machine, to: S) -> None:
+    if to not in LEGAL_MOVES[machine.state]:
+        raise IllegalMove(f"{machine.vm}: {machine.state} -> {to}")
+    ledger, pool, room = draft.ledger, draft.pool(machine.pool), machine.offering.room
+    extra = machine.offering.slots - 1
+    if machine.state in OUT_OF_SERVICE:
+        pool.draining.discard(machine.node)
+        pool.extra_draining -= extra
+    if machine.state is S.READY and machine.illness:
+        pool.given_up_ill = [*pool.given_up_ill, draft.now][-_REMEMBERED_ILL:]
+    if to is S.READY:
+        pool.unreplaced.discard(machine.node)
+    if to in (S.KEPT, S.DELETING):
+        end_probe(draft, machine)
+    if to in OUT_OF_SERVICE:
+        pool.draining.add(machine.node)
+        pool.extra_draining += extra
+    elif to is S.DELETING:
+        pool.occupied.discard(machine.node)
+        pool.extra_slots -= extra
+        ledger.leaving += room
+    elif to is S.GONE:
+        ledger.leaving -= room
+        ledger.held -= room
+        note_gone(draft, machine)
+    count_vm(pool, machine, -1)
+    machine.state = to
+    machine.timeline.setdefault(to, draft.now)
+    count_vm(pool, machine, +1)
+
+
+def retire(draft: Draft, node: Node, reason: Reason | None) -> None:
+    """Start deleting the node's machine. The caller has made sure that this kills no job."""
+    if node.search:
+        node.search = None
+        drop_grant(draft.ledger, node.name)
+    machine = node.machine
+    if machine is None:
+        return
+    machine.reason = reason or machine.reason
+    if machine.landed_at and machine.reason and machine.reason.kind == "boot":
+        note_boot_failure(draft, machine, machine.reason)
+    machine.no_call_before = None
+    if machine.lent and S.READY in machine.timeline:
+        node.unreturned = Loss(vm=machine.vm, at=draft.now)
+        if machine.terms.lend:
+            note_loss(draft.spec, draft.ledger, machine.pool, node.name, draft.now)
+    move(draft, machine, S.DELETING)
+    if machine.landed_at is None and not (machine.open_leases or machine.awaits_instance):
+        move(draft, machine, S.GONE)
+    if node.busy and node.busy_as_of:
+        # A duplicate of the last report must not mark the next machine busy.
+        node.busy, node.busy_as_of = False, node.busy_as_of + TICK
+
+
+def write_off(draft: Draft, node: Node, reason: Reason | None) -> None:
+    """The node goes without a machine, and this was not the scheduler's doing."""
+    retire(draft, node, reason)
+    node.wanted, node.reason = False, reason
+    if draft.spec.head_decides:
+        node.lost = True
+        draft.actions.append(AskForSnapshot())

@@ -1,0 +1,143 @@
+"""What a pass does for a node: believe what Azure says, and enforce the deadlines."""
+
+from datetime import datetime, timedelta
+
+from nodetide.core import reasons
+from nodetide.core.actions import Delete
+from nodetide.core.capacity.back_off import note_provisioned
+from nodetide.core.capacity.fallback import carry_on_search, fail_over
+from nodetide.core.facts import Archived, DeletionRefused, Inspected, Sighting
+from nodetide.core.health.recipes import Recipes
+from nodetide.core.machines.launch import note_landed
+from nodetide.core.machines.leases import may_call, may_still_land
+from nodetide.core.machines.lifecycle import move, write_off
+from nodetide.core.machines.registration import stop_waiting
+from nodetide.core.machines.release import end_keeping, give_back, wind_down
+from nodetide.core.schedulers.snapshots import is_head_silent
+from nodetide.core.state import Draft
+from nodetide.model.config.cluster import ClusterSpec
+from nodetide.model.reasons import Reason
+from nodetide.model.records.nodes import Machine, Node
+from nodetide.model.records.nodes import MachineState as S
+
+# A VM takes 4 writes a minute in the long run.
+_DELETE_AGAIN_AFTER = timedelta(seconds=15)
+# Lists lag. Asking about each new VM that one lacks would only use up reads.
+_LIST_LAG = timedelta(seconds=10)
+# Function instances do not share a clock.
+_CLOCK_SLACK = timedelta(milliseconds=500)
+
+
+def needs_point_read(machine: Machine, listed: Sighting | None, now: datetime) -> bool:
+    if listed is not None:
+        # A list gives no cause of failure, and is too stale to take a machine away on its word.
+        failed_to_start = listed.status == "failed" and machine.is_starting
+        return failed_to_start or (listed.status == "stopped" and not machine.is_leaving)
+    if machine.state is S.LAUNCHING:
+        return may_call(machine, now)
+    if machine.state in (S.PLANNED, S.GONE):
+        return False
+    return machine.state is S.DELETING or machine.landed_at is None or now > machine.landed_at + _LIST_LAG
+
+
+def idle_deadline(spec: ClusterSpec, node: Node) -> datetime | None:
+    is_idle = node.machine is not None and node.machine.state is S.READY and not (node.busy or node.machine.lent)
+    if spec.idles_out and is_idle and node.idle_since and node.pool in spec.pools:
+        return node.idle_since + spec.pools[node.pool].idle_timeout
+    return None
+
+
+def on_inspected(draft: Draft, fact: Inspected) -> None:
+    recipes = Recipes(draft.cluster)
+    for node in draft.known_nodes(fact.nodes):
+        machine = node.machine
+        recipes.stamp(machine)
+        if machine and machine.vm in fact.sightings:
+            _believe(draft, node, machine, fact.sightings[machine.vm])
+        if node.machine:
+            _enforce_deadlines(draft, node, node.machine, fact.running_requests)
+        for machine in node.machines:
+            if machine.state is S.DELETING and machine.vm in fact.sightings:
+                _see_out(draft, machine, fact.sightings[machine.vm])
+        node.awaits_successor &= draft.spec.defines(node.name) and not draft.cluster.deleting
+        carry_on_search(draft, node)
+
+
+def on_deletion_refused(draft: Draft, fact: DeletionRefused) -> None:
+    for node in draft.known_nodes(fact.nodes):
+        for machine in node.machines:
+            machine.deletion_refusal = fact.reasons.get(machine.vm, machine.deletion_refusal)
+
+
+def on_archived(draft: Draft, fact: Archived) -> None:
+    for node in draft.known_nodes(fact.nodes):
+        node.machines = [m for m in node.machines if not (m.state is S.GONE and m.vm in fact.vms)]
+
+
+def _believe(draft: Draft, node: Node, machine: Machine, seen: Sighting) -> None:
+    if seen.status == "absent":
+        if machine.state is S.LAUNCHING and may_call(machine, seen.asked_at):
+            # The same name and body again, so at most one VM can come of it.
+            move(draft, machine, S.PLANNED)
+        elif machine.landed_at and _asked_after_landing(machine, seen):
+            write_off(draft, node, _why_vanished(machine))
+    elif seen.status != "foreign":
+        note_landed(draft, machine)
+        if seen.status == "present" and machine.is_starting:
+            note_provisioned(draft, machine)
+        elif seen.status == "failed" and machine.is_starting and not node.busy:
+            fail_over(draft, node, machine, seen.error or reasons.VM_FAILED)
+        elif seen.status == "stopped" and _was_stopped_in_service(machine, seen):
+            write_off(draft, node, reasons.VM_STOPPED)
+
+
+def _why_vanished(machine: Machine) -> Reason:
+    return reasons.SPOT_VANISHED if machine.offering.priority == "spot" else reasons.VM_VANISHED
+
+
+def _was_stopped_in_service(machine: Machine, seen: Sighting) -> bool:
+    # Whoever debugs a kept machine may stop it.
+    return machine.state is not S.KEPT and seen.asked_at > machine.timeline.get(S.READY, seen.asked_at)
+
+
+def _enforce_deadlines(draft: Draft, node: Node, machine: Machine, running: frozenset[str]) -> None:
+    idle_until = idle_deadline(draft.spec, node)
+    if is_head_silent(draft.head, draft.now) and not machine.reason:
+        stop_waiting(draft, node, machine)
+    if machine.is_starting and draft.now >= machine.boot_deadline and not _may_run_a_job(node, machine):
+        timeout = reasons.BOOT_TIMEOUT if machine.state is S.BOOTING else reasons.LAUNCH_TIMEOUT
+        write_off(draft, node, machine.reason or timeout)
+    elif machine.state is S.KEPT and (draft.cluster.deleting or draft.now >= (machine.kept_until or draft.now)):
+        end_keeping(draft, machine)
+        wind_down(draft, node)
+    elif node.wanted and draft.cluster.deleting:
+        give_back(draft, node, reasons.CLUSTER_DELETING)
+    elif node.wanted and not draft.spec.defines(node.name):
+        give_back(draft, node, reasons.undefined_node(draft.spec, node.name))
+    # The first nodes of a request wait for its last.
+    elif idle_until and draft.now >= idle_until and machine.request not in running:
+        pool = draft.pool(node.pool)
+        if pool.in_service - machine.offering.slots >= draft.spec.pools[node.pool].min:
+            give_back(draft, node, None)
+
+
+def _may_run_a_job(node: Node, machine: Machine) -> bool:
+    return node.busy and machine.state is not S.PLANNED
+
+
+def _see_out(draft: Draft, machine: Machine, seen: Sighting) -> None:
+    if seen.status == "absent":
+        if not may_still_land(machine, seen.asked_at) and _asked_after_landing(machine, seen):
+            move(draft, machine, S.GONE)
+    elif seen.status == "foreign":
+        machine.reason = reasons.NOT_OURS
+        move(draft, machine, S.GONE)
+    else:
+        note_landed(draft, machine)
+        if seen.status != "deleting" and may_call(machine, draft.now):
+            machine.no_call_before = draft.now + _DELETE_AGAIN_AFTER
+            draft.actions.append(Delete(machine.model_copy()))
+
+
+def _asked_after_landing(machine: Machine, seen: Sighting) -> bool:
+    return machine.landed_at is None or seen.asked_at > machine.landed_at + _CLOCK_SLACK

@@ -1,0 +1,95 @@
+"""Counting a cluster's nodes, so that a report need not read them."""
+
+from collections import Counter, defaultdict
+from collections.abc import Collection, Iterator
+from datetime import datetime
+
+from nodetide.core import reasons
+from nodetide.core.reports.alarms import alarms
+from nodetide.core.reports.usage import HOUR, billed_since, floor, has_jobs, kind_of, late_prices, meter, tariffs
+from nodetide.core.state import State
+from nodetide.model.hostlist import fold
+from nodetide.model.messages.events import OutOfService
+from nodetide.model.reasons import Reason
+from nodetide.model.records.nodes import MachineState as S
+from nodetide.model.records.nodes import Node
+from nodetide.model.records.summary import CONDITIONS, Billed, Census, Condition, Hour, Nodes, Trouble
+
+_MOST_TROUBLES = 5
+_OUT_OF_SERVICE: dict[S, Condition] = {S.DRAINING: "draining", S.KEPT: "kept"}
+
+
+def take_census(state: State, before: Census | None, now: datetime) -> tuple[Census, list[Hour]]:
+    """The state must hold all nodes. Also returns the hours that have ended."""
+    machines = [machine for node in state.nodes.values() for machine in node.machines if billed_since(machine)]
+    prices = tariffs(state.cluster.spec, machines, before.billed if before else [])
+    since = before.metered_until if before else min(filter(None, map(billed_since, machines)), default=now)
+    hour = before.hour if before else Hour(start=floor(since, HOUR))
+    (*ended, hour), until = meter(machines, prices, hour, since, now)
+    running = Counter(kind_of(machine) for machine in machines if machine.state is not S.GONE)
+    census = Census(
+        uid=state.cluster.uid,
+        taken_at=now,
+        pools=_by_condition(state),
+        billed=[Billed(**dict(prices[kind]), machines=count) for kind, count in sorted(running.items())],
+        late_prices=late_prices(state.cluster.spec, before.late_prices if before else [], prices.values()),
+        troubles=list(_troubles(state))[:_MOST_TROUBLES],
+        alarms=list(alarms(state, now)),
+        metered_until=until,
+        hour=hour,
+    )
+    return census, ended
+
+
+def out_of_service(state: State) -> dict[str, OutOfService]:
+    """By node, of those that would otherwise pass for being in service."""
+    entries = state.head.out_of_service if state.head else []
+    machines = ((entry, state.nodes[name].machine) for entry in entries for name in entry.nodes & state.nodes.keys())
+    return {m.node: entry for entry, m in machines if m and m.state is S.READY and not m.illness}
+
+
+def _condition_of(node: Node, closed: OutOfService | None) -> Condition | None:
+    machine = node.machine
+    if machine is None:
+        is_deleting = any(each.state is S.DELETING for each in node.machines)
+        return "waiting" if node.wanted else "deleting" if is_deleting else None
+    if closed:
+        return "unhealthy" if closed.state in ("down", "invalid") else "draining"
+    if machine.is_on_its_way:
+        return "booting"
+    if machine.state is S.READY:
+        return "unhealthy" if machine.illness else "busy" if has_jobs(node, machine) else "idle"
+    return _OUT_OF_SERVICE[machine.state]
+
+
+def _by_condition(state: State) -> dict[str, dict[Condition, Nodes]]:
+    found: dict[tuple[str, str], Condition] = {
+        (grant.pool, name): "waiting" for grant in state.ledger.grants for name in grant.nodes
+    }
+    closed = out_of_service(state)
+    found |= {(n.pool, n.name): each for n in state.nodes.values() if (each := _condition_of(n, closed.get(n.name)))}
+    names: dict[str, dict[Condition, list[str]]] = defaultdict(lambda: defaultdict(list))
+    for (pool, name), condition in found.items():
+        names[pool][condition].append(name)
+    return {pool: {each: _nodes(own[each]) for each in CONDITIONS if each in own} for pool, own in names.items()}
+
+
+def _troubles(state: State) -> Iterator[Trouble]:
+    """Of machines that are still there. The cause that most nodes share comes first."""
+    names, examples = defaultdict(list), dict[str, Reason]()
+    closed = out_of_service(state)
+    for node in state.nodes.values():
+        refusal = next((machine.deletion_refusal for machine in node.machines if machine.state is S.DELETING), None)
+        reason = refusal or (node.machine.reason if node.machine else None)
+        if entry := None if reason else closed.get(node.name):
+            # An admin's reasons differ from node to node.
+            reason = reasons.out_of_service(entry)
+        if reason and not reasons.is_intended(reason):
+            names[cause := reason.message if entry else reason.code].append(node.name)
+            examples.setdefault(cause, reason)
+    for cause in sorted(names, key=lambda cause: -len(names[cause])):
+        yield Trouble(nodes=_nodes(names[cause]), reason=examples[cause])
+
+
+def _nodes(names: Collection[str]) -> Nodes:
+    return Nodes(count=len(names), names=fold(names))

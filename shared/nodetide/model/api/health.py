@@ -1,0 +1,20 @@
+"""What the function app says of itself."""
+
+from datetime import datetime
+from pathlib import Path
+
+from pydantic import BaseModel
+
+# In the package's top folder. Only `nodetide pack` writes it.
+BUILD_FILE = "build.txt"
+
+
+class AppHealth(BaseModel):
+    # A digest of the published package. None if other tools published it.
+    build: str | None
+    time: datetime
+
+
+def this_build() -> str | None:
+    path = Path(__file__).parents[2] / BUILD_FILE
+    return path.read_text() if path.exists() else None

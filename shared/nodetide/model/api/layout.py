@@ -1,0 +1,15 @@
+"""What a head node needs of the cluster file to configure its scheduler."""
+
+from pydantic import BaseModel
+
+from nodetide.model.config.cluster import ClusterSpec
+from nodetide.model.hostlist import Hosts
+from nodetide.model.records.nodes import SizeFacts
+
+
+class Layout(BaseModel):
+    # Without its set-up: users, scripts and files are no business of a head node's.
+    spec: ClusterSpec
+    sizes: dict[str, SizeFacts]
+    # Nodes that have left the file, and still have a machine.
+    surplus: Hosts

@@ -1,0 +1,82 @@
+"""How clusters stand now. `status` imports this, and none of the records: keep it light."""
+
+from datetime import datetime
+from typing import Literal
+
+from pydantic import BaseModel
+
+from nodetide.model.reasons import Reason, Unmet
+from nodetide.model.records.summary import Condition, Nodes
+
+# The gravest first.
+Topic = Literal[
+    "stalled", "head-silent", "breaker", "outbreak", "capacity", "quota", "cost-limit", "orphans", "overdue",
+    "dead-letters", "paused", "core-limit", "blocked", "nodes", "request",
+]  # fmt: skip
+
+
+class ClusterSummary(BaseModel):
+    name: str
+    scheduler: str
+    revision: int
+    pools: list[str]
+    nodes: int
+    deleting: bool
+    paused: bool = False
+
+
+class SetAsideView(BaseModel):
+    # In words, such as "Standard_F16s_v2 in zone 1".
+    what: str
+    until: datetime
+    reason: Reason
+
+
+class Problem(BaseModel):
+    topic: Topic
+    pool: str | None = None
+    # What `why` can tell more about.
+    subject: str | None = None
+    reason: Reason
+
+
+class Amount(BaseModel):
+    """Money, in the currency of the cluster file's prices."""
+
+    # None if any part has no price.
+    total: float | None
+    # Of the parts that have one. None if no part has.
+    at_least: float | None
+
+
+class PoolView(BaseModel):
+    name: str
+    sizes: list[str]
+    min: int
+    max: int
+    counts_slots: bool
+    nodes: dict[Condition, Nodes]
+    cost_per_hour: Amount
+    # What a job that needs another node of this pool can expect.
+    outlook: str
+    breaker_is_open: bool
+
+
+class Status(BaseModel):
+    name: str
+    scheduler: str
+    problems: list[Problem]
+    unmet: list[Unmet]
+    pools: list[PoolView]
+    set_aside: list[SetAsideView]
+    cost_per_hour: Amount
+    max_hourly_cost: float | None
+    # Against that, a spot machine counts at the most that it can cost.
+    counted_cost: float
+    paused: bool
+    deleting: bool
+    has_head: bool
+    head_heard_at: datetime | None
+    # When the nodes were counted, and the app's time now.
+    counted_at: datetime
+    now: datetime

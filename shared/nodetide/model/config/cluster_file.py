@@ -1,0 +1,34 @@
+"""Reads a cluster file, with the files that it names."""
+
+from pathlib import Path
+from typing import Any
+
+from nodetide.model.config.attachments import Attachments
+from nodetide.model.config.cluster import ClusterSpec
+from nodetide.model.config.cluster_checks import parse_cluster
+from nodetide.model.config.yaml_file import FaultyFile, YamlFile
+from nodetide.model.errors import BadInput
+from nodetide.model.validation import Faulty
+
+
+class ClusterFile(YamlFile):
+    """A file that holds a sound cluster. Building one from any other raises `FaultyFile`."""
+
+    def __init__(self, name: str, content: bytes, needs_prices: bool = True) -> None:
+        super().__init__(name, content)
+        attachments = Attachments(Path(name).parent, _read_cloud_config)
+        document = attachments.attach(self.document)
+        faults = attachments.faults
+        try:
+            self.spec: ClusterSpec = parse_cluster(document, needs_prices)
+        except Faulty as error:
+            faults += error.faults
+        if faults or self.repeats:
+            raise FaultyFile(self.repeats + self.locate(faults))
+
+
+def _read_cloud_config(name: str, content: bytes) -> Any:
+    file = YamlFile(name, content, is_cloud_config=True)
+    if file.repeats:
+        raise BadInput(str(file.repeats[0]))
+    return file.document

@@ -1,0 +1,136 @@
+"""Reads YAML, and says on which line each fault is."""
+
+from collections.abc import Iterator
+from typing import Any
+
+from pydantic import BaseModel
+from ruamel.yaml import YAML
+from ruamel.yaml.error import MarkedYAMLError
+from ruamel.yaml.nodes import MappingNode, Node, ScalarNode, SequenceNode
+from ruamel.yaml.reader import ReaderError
+
+from nodetide.model.errors import BadInput
+from nodetide.model.validation import Fault, KeyPath
+
+MAX_FILE_BYTES = 128 * 1024
+# Aliases can make a small file stand for a vast document.
+_MAX_VALUES = 50_000
+_TAG = "tag:yaml.org,2002:"
+
+
+class FileFault(BaseModel):
+    file: str
+    line: int
+    message: str
+
+    def __str__(self) -> str:
+        return f"{self.file}:{self.line}: {self.message}"
+
+
+class FaultyFile(BadInput):
+    def __init__(self, faults: list[FileFault]) -> None:
+        self.faults = sorted(faults, key=lambda fault: fault.line)
+        super().__init__("\n".join(map(str, self.faults)))
+
+
+class YamlFile:
+    """Building one from what is not YAML raises `FaultyFile`. A key that is given twice is noted in `repeats`."""
+
+    def __init__(self, name: str, content: bytes, is_cloud_config: bool = False) -> None:
+        self._name, self._within = name, ("cloud_init",) if is_cloud_config else ()
+        self._lines: dict[KeyPath, int] = {}
+        self.document, self.repeats = self._load(content)
+
+    def locate(self, faults: list[Fault]) -> list[FileFault]:
+        return [self._at(self._line_of(fault.path), str(fault)) for fault in faults]
+
+    def _line_of(self, path: KeyPath) -> int:
+        found: KeyPath = ()
+        for step in path:
+            if (*found, step) in self._lines:
+                found = (*found, step)
+            # A single value may stand where the model has a list.
+            elif step != 0:
+                break
+        return self._lines.get(found, 1)
+
+    def _at(self, line: int, message: str) -> FileFault:
+        return FileFault(file=self._name, line=line, message=message)
+
+    def _refusal(self, message: str, line: int = 1) -> FaultyFile:
+        return FaultyFile([self._at(line, message)])
+
+    def _load(self, content: bytes) -> tuple[Any, list[FileFault]]:
+        if len(content) > MAX_FILE_BYTES:
+            raise self._refusal(f"the file is larger than {MAX_FILE_BYTES // 1024} KiB")
+        yaml = YAML(typ="safe", pure=True)
+        try:
+            root = yaml.compose(content)
+            if root is None:
+                raise self._refusal("the file is empty")
+            repeats = list(self._index(root, ()))
+            return yaml.constructor.construct_document(root), repeats
+        except FaultyFile:
+            raise
+        except MarkedYAMLError as error:
+            raise self._syntax_fault(error) from None
+        except ReaderError as error:
+            line = content[: error.position].count(b"\n") + 1
+            raise self._refusal(f"cannot be read as text ({error.reason}). Save it as UTF-8", line) from None
+        except RecursionError:
+            raise self._refusal("the file is nested too deeply") from None
+        except (ValueError, TypeError, KeyError):
+            raise self._refusal("YAML cannot read a date, number or tagged value here. Quote it") from None
+
+    def _syntax_fault(self, error: MarkedYAMLError) -> FaultyFile:
+        problem = " ".join(filter(None, [error.context, error.problem]))
+        if "\\t" in problem:
+            problem = "YAML allows no tab here. Use spaces"
+        mark = error.problem_mark or error.context_mark
+        return self._refusal(f"not valid YAML: {problem}", mark.line + 1 if mark else 1)
+
+    def _index(self, node: Node, path: KeyPath) -> Iterator[FileFault]:
+        """Note each value's line. Yield each key that is given twice, and keep its first value."""
+        if len(self._lines) > _MAX_VALUES:
+            raise self._refusal(f"the file holds more than {_MAX_VALUES:,} values")
+        if isinstance(node, ScalarNode):
+            if node.tag == _TAG + "timestamp" or (_is_text(path) and node.tag != _TAG + "null"):
+                node.tag = _TAG + "str"
+            elif node.style is None and _is_switch((*self._within, *path), node.value):
+                node.tag = _TAG + "bool"
+            elif node.tag == _TAG + "binary":
+                raise self._refusal("!!binary cannot travel. Use `encoding: b64`", node.start_mark.line + 1)
+        elif isinstance(node, SequenceNode):
+            for index, item in enumerate(node.value):
+                self._lines[*path, index] = item.start_mark.line + 1
+                yield from self._index(item, (*path, index))
+        elif isinstance(node, MappingNode):
+            for key, value in list(node.value):
+                if not isinstance(key.value, str):
+                    raise self._refusal(
+                        "a key must be plain text. Is this an unfilled template?", key.start_mark.line + 1
+                    )
+                if path[-1:] == ("tags",) and key.tag != _TAG + "merge":
+                    key.tag = _TAG + "str"
+                inner, line = (*path, key.value), key.start_mark.line + 1
+                if inner in self._lines:
+                    repeat = Fault(path=inner, message=f"is already given on line {self._lines[inner]}")
+                    yield self._at(line, str(repeat))
+                    node.value.remove((key, value))
+                else:
+                    self._lines[inner] = line
+                    yield from self._index(value, inner)
+
+
+def _is_switch(path: KeyPath, text: str) -> bool:
+    """To cloud-init, as to YAML 1.1, `no` is false. As text, it would count as true."""
+    keys = path[2:3] if path[:1] == ("pools",) else path[:1]
+    return keys in (("cloud_init",), ("proximity_group",)) and text.lower() in ("yes", "no", "on", "off")
+
+
+def _is_text(path: KeyPath) -> bool:
+    """Here YAML's reading would change what was typed: 007 to 7, 1.10 to 1.1, or the mode 0644 to a decimal."""
+    keys = [step for step in path if isinstance(step, str)]
+    if keys[:1] == ["pools"]:
+        del keys[:2]
+    return keys[:1] == ["tags"] or not {*keys[-1:]}.isdisjoint(("args", "command", "checks", "mode", "permissions"))

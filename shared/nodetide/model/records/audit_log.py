@@ -1,0 +1,39 @@
+"""What the API and the alerts keep on record, in the history table."""
+
+from datetime import datetime
+
+from pydantic import BaseModel
+
+from nodetide.model.api.status import Problem
+
+
+class AuditEntry(BaseModel):
+    id: str
+    time: datetime
+    who: str
+    who_id: str
+    action: str
+    cluster: str | None
+    detail: str
+    # The answer's HTTP status. None while the change is under way, or if the function died during it.
+    status: int | None
+
+
+class Receipt(BaseModel):
+    """A change that came with an idempotency key, or a ticket that has been used."""
+
+    fingerprint: str
+    at: datetime
+    status: int | None = None
+    # Deflated, in base64. None if it was too large to keep.
+    answer: str | None = None
+
+
+class Incident(BaseModel):
+    id: str
+    cluster: str | None
+    problem: Problem
+    began_at: datetime
+    # The webhook has taken the news of its beginning.
+    is_told: bool = False
+    ended_at: datetime | None = None
