@@ -51,6 +51,8 @@ def inject(model: CloudModel, fault: Fault) -> None:
             model.stop(_vm(model, fault.target).name)
         case "reboot":
             _vm(model, fault.target).redeploy_at = model.clock() + fault.seconds
+            # Without notice, the agent must have no moment in which to read one.
+            model.tick()
         case "bad-memory":
             _set_memory(model, _vm(model, fault.target), is_lost=True)
         case "clear":

@@ -18,6 +18,8 @@ from nodetide.local.stand_in import box, own_network
 from nodetide.local.stand_in.guest_files import REBOOTING, GuestFiles, write_files
 
 _HOST_NAME = "/proc/sys/kernel/hostname"
+# Slurm compares whole seconds, and would miss a reboot that is quicker than any real VM's.
+_SECONDS_OFF = 2
 
 
 def boot_plain(files: GuestFiles) -> None:
@@ -38,6 +40,8 @@ def boot_plain(files: GuestFiles) -> None:
 
 
 def run(files: GuestFiles) -> None:
+    if files.facts().has_rebooted:
+        time.sleep(_SECONDS_OFF)
     box.boot(files) if files.facts().is_isolated else boot_plain(files)
     # As init does: Slurm waits for a job's processes to leave the process table.
     while True:

@@ -19,6 +19,7 @@ class GuestFacts(NamedTuple):
     data_luns: list[int]
     # scsi, nvme or None.
     local_disk: str | None
+    has_rebooted: bool = False
 
 
 class GuestFiles:

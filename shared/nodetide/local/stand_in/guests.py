@@ -135,6 +135,7 @@ def _start(vm: ModelVm, folder: Path, is_isolated: bool, slurm: dict[str, str]) 
         admin_key=profile.linux_configuration.ssh.public_keys[0].key_data,
         data_luns=[disk.lun for disk in vm.request.properties.storage_profile.data_disks],
         local_disk=sku.local_disk,
+        has_rebooted=vm.reboots > 0,
     )
     # On Azure each VM reaches its own metadata at one address, so a set's instances can share the setting.
     files.write(facts, vm.custom_data.replace("/guests/{vm}", f"/guests/{vm.name}"))
