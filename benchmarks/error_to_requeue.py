@@ -12,7 +12,7 @@ from nodetide.local.stack import Stack
 from nodetide.local.stand_in.faults import Fault
 from nodetide.model.config.cluster_checks import parse_cluster
 from nodetide.model.config.cluster_file import ClusterFile
-from nodetide.sim.compute.cloud import Seconds
+from nodetide.sim.compute.virtual_machines import Seconds
 
 RUNS = 10
 TARGET_SECONDS = 5

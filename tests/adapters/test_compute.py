@@ -15,7 +15,8 @@ from nodetide.local.ports import free_ports
 from nodetide.local.stand_in.api import create_stand_in
 from nodetide.local.stand_in.files import CloudFiles
 from nodetide.model.config.setup import Plan, Setup
-from nodetide.model.records.nodes import Offering, Room, SizeFacts
+from nodetide.model.records.cluster import SizeFacts
+from nodetide.model.records.ledger import Offering, Room
 from nodetide.sim.compute.arm import ArmError
 from nodetide.sim.compute.cloud import CloudModel
 from nodetide.sim.compute.faults import Shortage

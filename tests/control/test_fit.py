@@ -6,7 +6,7 @@ from hypothesis import strategies as st
 
 from nodetide.control.ports import CloudError
 from nodetide.core.azure.errors import azure_reason
-from nodetide.core.reports.alarms import true_ledger
+from nodetide.core.capacity.ledger import true_ledger
 from nodetide.sim.compute.faults import Shortage
 from nodetide.sim.memory import ModelCloud
 from tests.support.clusters import pool

@@ -6,7 +6,7 @@ from nodetide.control.admin.clusters import delete_cluster
 from nodetide.control.admin.orphans import Orphanage
 from nodetide.model.errors import NotFound
 from nodetide.model.records import rows
-from nodetide.model.records.nodes import Grant, Room
+from nodetide.model.records.ledger import Grant, Room
 from tests.support.world import World
 
 

@@ -4,10 +4,10 @@ import json
 
 import pytest
 
-from nodetide.control.admin.dead_letters import discard, replay
+from nodetide.control.admin.dead_letters import dead_letters, discard, replay
 from nodetide.control.triggers import timers
 from nodetide.control.triggers.events import handle_event
-from nodetide.control.triggers.poison_messages import LAST_DELIVERY, dead_letters
+from nodetide.control.triggers.poison_messages import LAST_DELIVERY
 from nodetide.control.triggers.work import handle_work
 from nodetide.model.errors import NotFound, OperationFailed
 from tests.support.clusters import PROJECT

@@ -5,13 +5,13 @@ from itertools import count, permutations
 
 import pytest
 
-from nodetide.control.engine.executor import PassMessage
 from nodetide.control.reports import queries
 from nodetide.control.triggers import timers
 from nodetide.control.triggers.agents import Unauthorised
 from nodetide.control.triggers.work import handle_work
 from nodetide.control.turnstile import Turnstile
-from nodetide.core.machines.leases import LEASE, LEASE_MARGIN
+from nodetide.core.machines.lifecycle import LEASE, LEASE_MARGIN
+from nodetide.model.messages.work import PassMessage
 from tests.support.world import Crash, World
 
 PAST_ALL_DOUBT = int((LEASE + LEASE_MARGIN).total_seconds()) + 15

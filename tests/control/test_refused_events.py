@@ -6,7 +6,7 @@ import jwt
 import pytest
 
 from nodetide.control.admin.clusters import delete_cluster
-from nodetide.control.triggers.poison_messages import dead_letters
+from nodetide.control.admin.dead_letters import dead_letters
 from nodetide.control.triggers.work import handle_work
 from nodetide.model.messages.signing import sign
 from tests.support.world import World

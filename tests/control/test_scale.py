@@ -13,7 +13,7 @@ from nodetide.control.context import SharedPowerStates
 from nodetide.control.engine.executor import Worker
 from nodetide.control.engine.store import ClusterRecords
 from nodetide.model.records import rows
-from nodetide.model.records.nodes import NextPass
+from nodetide.model.records.cluster import NextPass
 from tests.support.clusters import SUBSCRIPTION
 from tests.support.world import World
 

@@ -7,10 +7,9 @@ import pytest
 
 from nodetide.adapters.webhook import HttpWebhook
 from nodetide.control.admin import commands
-from nodetide.control.admin.dead_letters import discard
+from nodetide.control.admin.dead_letters import dead_letters, discard
 from nodetide.control.admin.orphans import Orphanage
 from nodetide.control.reports.status import status_of
-from nodetide.control.triggers.poison_messages import dead_letters
 from nodetide.sim.compute.faults import REGIONAL_QUOTA, Faults, Shortage
 from tests.support.clusters import pool
 from tests.support.receiver import receiver

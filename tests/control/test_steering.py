@@ -6,8 +6,8 @@ import pytest
 
 from nodetide.control.admin import commands
 from nodetide.control.admin.clusters import Refused, rotate_key
+from nodetide.control.admin.dead_letters import dead_letters
 from nodetide.control.ports import Conflict
-from nodetide.control.triggers.poison_messages import dead_letters
 from nodetide.model.api.views import Replace
 from nodetide.model.messages import signing
 from nodetide.sim.compute.faults import Shortage

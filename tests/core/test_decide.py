@@ -10,12 +10,14 @@ from hypothesis import strategies as st
 
 from nodetide.core import actions, facts, reasons
 from nodetide.core.azure.errors import azure_reason
+from nodetide.core.capacity.ledger import true_ledger
 from nodetide.core.decide import decide
 from nodetide.core.machines.lifecycle import LEGAL_MOVES
-from nodetide.core.reports.alarms import true_ledger
 from nodetide.core.state import State
 from nodetide.model.api.views import Enrolment, Report
-from nodetide.model.records.nodes import Cluster, Ledger, MachineState, Room, SizeFacts
+from nodetide.model.records.cluster import Cluster, SizeFacts
+from nodetide.model.records.ledger import Ledger, Room
+from nodetide.model.records.nodes import MachineState
 from nodetide.model.records.rows import request_key
 from tests.support import clusters
 

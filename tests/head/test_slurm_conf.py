@@ -12,7 +12,7 @@ from nodetide.head.slurm.site import read_site_conf
 from nodetide.head.unit import systemd_unit
 from nodetide.model.api.layout import Layout
 from nodetide.model.errors import BadInput
-from nodetide.model.records.nodes import SizeFacts
+from nodetide.model.records.cluster import SizeFacts
 from tests.support.clusters import pool, spec
 
 HOOKS = {hook: Path(f"/opt/my hooks/{hook}") for hook in ("resume", "suspend", "resume-fail")}

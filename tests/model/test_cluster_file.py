@@ -8,7 +8,7 @@ from hypothesis import given
 from hypothesis import strategies as st
 from ruamel.yaml import YAML
 
-from nodetide.cli.clusters.cluster import schema
+from nodetide.cli.clusters.validate import schema
 from nodetide.model.config.cluster import ClusterSpec
 from nodetide.model.config.cluster_checks import parse_cluster
 from nodetide.model.config.cluster_file import ClusterFile

@@ -7,8 +7,7 @@ from pathlib import Path
 
 import pytest
 
-from nodetide.control.engine.executor import PassMessage
-from nodetide.core.health.recipes import recipe_of
+from nodetide.core.health.drift import recipe_of
 from nodetide.head.gridengine import roll
 from nodetide.head.hostfactory.tickets import Ticket
 from nodetide.head.slurm.memory import Memory
@@ -17,8 +16,9 @@ from nodetide.model.errors import OperationFailed
 from nodetide.model.keys import derive_key
 from nodetide.model.messages import events, signing
 from nodetide.model.messages.replies import Reply
+from nodetide.model.messages.work import PassMessage
 from nodetide.model.records import rows
-from nodetide.model.records.nodes import Cluster, Orphans
+from nodetide.model.records.cluster import Cluster, Orphans
 
 RECORDS = {
     name: shape

@@ -6,7 +6,7 @@ import re
 
 import pytest
 
-from nodetide.cli.clusters.cluster import validate
+from nodetide.cli.clusters.validate import validate
 from nodetide.model.config.cluster_file import ClusterFile
 from nodetide.model.config.yaml_file import FaultyFile
 from tests.support import clusters

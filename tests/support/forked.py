@@ -14,7 +14,7 @@ from unittest.mock import patch
 from nodetide.__main__ import main
 from nodetide.cli.app import module_of
 
-PRELOADED = "why nodes up status dashboard cost logs orphans doctor cluster head hostfactory local"
+PRELOADED = "why nodes up status dashboard cost logs orphans doctor cluster post head slurm hostfactory local"
 STREAMS = {"stdin": "r", "stdout": "w", "stderr": "w"}
 
 

@@ -9,7 +9,7 @@ from collections import defaultdict
 from http.server import BaseHTTPRequestHandler, ThreadingHTTPServer
 
 from nodetide.local.stand_in.guest_files import write_files
-from nodetide.model.records.nodes import SizeFacts
+from nodetide.model.records.cluster import SizeFacts
 from nodetide.node.cloud_init import HEADER, custom_data
 from nodetide.node.planning import Launch
 from tests.support import clusters

@@ -30,7 +30,7 @@ from nodetide.control.ports import PART_TYPES, CloudError, Group, Grouping, NewV
 from nodetide.core.azure.errors import azure_reason
 from nodetide.core.facts import QuotaUsage
 from nodetide.model.reasons import Reason
-from nodetide.model.records.nodes import SizeFacts
+from nodetide.model.records.cluster import SizeFacts
 
 # Left alone, the client sleeps and repeats a throttled or failed call, long after its lease.
 _ONE_TRY: dict[str, Any] = {"retry_total": 0, "connection_timeout": 10, "read_timeout": 30}

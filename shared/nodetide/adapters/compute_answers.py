@@ -11,7 +11,7 @@ from nodetide.core.azure.errors import azure_reason
 from nodetide.core.azure.root_cause import root_cause
 from nodetide.core.facts import QuotaUsage
 from nodetide.model.reasons import Reason
-from nodetide.model.records.nodes import SizeFacts
+from nodetide.model.records.cluster import SizeFacts
 
 DEFAULT_RETRY_AFTER = 10
 # The catalogue's capabilities, by the words that a fault uses for them.

@@ -8,7 +8,7 @@ import requests
 from nodetide.adapters.sessions import session_for
 from nodetide.core.reasons import clock
 from nodetide.model.errors import OperationFailed
-from nodetide.model.records.audit_log import Incident
+from nodetide.model.records.history import Incident
 
 Format = Literal["json", "slack", "teams"]
 

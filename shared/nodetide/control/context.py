@@ -6,7 +6,8 @@ from datetime import datetime
 
 from nodetide.control.ports import Cloud, Issuer, Queues, Runtime, Store, Webhook
 from nodetide.model.keys import derive_key
-from nodetide.model.records.nodes import Cluster, Machine
+from nodetide.model.records.cluster import Cluster
+from nodetide.model.records.nodes import Machine
 from nodetide.model.records.rows import Row
 
 

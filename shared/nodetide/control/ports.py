@@ -11,8 +11,9 @@ from nodetide.model.config.cluster import Placement
 from nodetide.model.config.setup import Plan, Setup
 from nodetide.model.errors import OperationFailed
 from nodetide.model.reasons import Reason
-from nodetide.model.records.audit_log import Incident
-from nodetide.model.records.nodes import Offering, SizeFacts
+from nodetide.model.records.cluster import SizeFacts
+from nodetide.model.records.history import Incident
+from nodetide.model.records.ledger import Offering
 from nodetide.model.records.rows import Row
 
 MAX_TRANSACTION_ROWS = 100

@@ -12,7 +12,7 @@ from nodetide.control.engine.store import ClusterRecords
 from nodetide.control.ports import Conflict
 from nodetide.core.state import State
 from nodetide.model.records import rows
-from nodetide.model.records.nodes import NextPass
+from nodetide.model.records.cluster import NextPass
 
 # From here on, a pass takes several pages of rows and of VMs.
 LARGE = 500
@@ -49,7 +49,7 @@ def turn_among_workers(worker: Worker, reconcile: bool) -> Iterator[bool]:
         yield True
     finally:
         if records.get(rows.TURN, NextPass) == own:
-            rest = timedelta() if worker.awaits_tokens else min(now() - began_at, _LONGEST_REST)
+            rest = timedelta() if worker.launcher.awaits_tokens else min(now() - began_at, _LONGEST_REST)
             _write(records, NextPass(due_at=now() + rest))
 
 

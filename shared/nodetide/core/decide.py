@@ -5,11 +5,11 @@ from datetime import datetime
 from typing import Any
 
 from nodetide.core import facts
-from nodetide.core.capacity import back_off, surplus
+from nodetide.core.capacity import back_off
 from nodetide.core.health import drift, unhealthy
-from nodetide.core.machines import adoption, agents, keeping, launch, observe, registration, release
+from nodetide.core.machines import adoption, agents, launch, observe, registration, release
 from nodetide.core.reports import usage
-from nodetide.core.requests import admin, admit
+from nodetide.core.requests import admin, admit, progress
 from nodetide.core.scale_sets import launch as set_launch
 from nodetide.core.scale_sets import set_facts, teardown
 from nodetide.core.schedulers import lending, snapshots
@@ -17,11 +17,11 @@ from nodetide.core.state import Draft, Outcome, State
 
 _RULES: dict[type[facts.Fact], Callable[[Draft, Any], None]] = {
     facts.Asked: admit.on_asked,
-    facts.RequestDue: admit.on_request_due,
+    facts.RequestDue: progress.on_request_due,
     facts.Released: release.on_released,
     facts.Borrowed: lending.on_borrowed,
     facts.Returned: lending.on_returned,
-    facts.Surplus: surplus.on_surplus,
+    facts.Surplus: release.on_surplus,
     facts.Activity: release.on_activity,
     facts.HeadHeard: snapshots.on_head_heard,
     facts.Serving: registration.on_serving,
@@ -33,7 +33,7 @@ _RULES: dict[type[facts.Fact], Callable[[Draft, Any], None]] = {
     facts.Condemned: unhealthy.on_condemned,
     facts.Renewed: drift.on_renewed,
     facts.Unstamped: drift.on_unstamped,
-    facts.Kept: keeping.on_kept,
+    facts.Kept: release.on_kept,
     facts.Paused: admin.on_paused,
     facts.Reset: admin.on_reset,
     facts.Cancelled: admin.on_cancelled,

@@ -1,19 +1,26 @@
 """What `decide` can be told. Telling it the same fact twice is harmless."""
 
-from collections.abc import Mapping, Sequence
+from collections.abc import Iterable, Iterator, Mapping, Sequence
 from dataclasses import dataclass, field
 from datetime import datetime
 from typing import Literal
 
 from nodetide.model.api.views import Enrolment, Report
+from nodetide.model.hostlist import in_order
 from nodetide.model.messages.events import NodeHealth
 from nodetide.model.messages.terms import Terms
 from nodetide.model.reasons import Reason
-from nodetide.model.records.nodes import Machine, Origin
+from nodetide.model.records.nodes import Machine
+from nodetide.model.records.requests import Origin
 from nodetide.model.records.rows import request_key
 
 # A transaction holds 100 rows, and a fact may also change the ledger and move a request.
 MAX_NODES_PER_FACT = 90
+
+
+def batches(names: Iterable[str], size: int = MAX_NODES_PER_FACT) -> Iterator[list[str]]:
+    ordered = in_order(names)
+    return (ordered[start : start + size] for start in range(0, len(ordered), size))
 
 
 @dataclass(frozen=True, kw_only=True)

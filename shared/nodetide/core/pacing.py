@@ -5,9 +5,10 @@ from datetime import datetime
 
 from nodetide.core.health.unhealthy import patience_ends
 from nodetide.core.machines.lifecycle import OUT_OF_SERVICE
-from nodetide.core.machines.observe import idle_deadline
+from nodetide.core.machines.timeouts import idle_deadline
 from nodetide.core.state import State
-from nodetide.model.records.nodes import MachineState, Request
+from nodetide.model.records.nodes import MachineState
+from nodetide.model.records.requests import Request
 
 SHORTEST_PAUSE = 1
 _LONGEST_PAUSE = 10

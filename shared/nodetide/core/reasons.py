@@ -9,7 +9,7 @@ from nodetide.model.hostlist import fold
 from nodetide.model.messages.events import OutOfService
 from nodetide.model.names import pool_of
 from nodetide.model.reasons import Reason
-from nodetide.model.records.nodes import SetAside
+from nodetide.model.records.ledger import SetAside
 from nodetide.model.validation import did_you_mean
 
 NOT_REGISTERED_CODE = "DaemonNotRegistered"

@@ -6,7 +6,10 @@ from datetime import datetime
 
 from nodetide.core.actions import Action, AskForSnapshot
 from nodetide.model.names import pool_of
-from nodetide.model.records.nodes import Cluster, Head, Ledger, Node, PoolLedger, Request
+from nodetide.model.records.cluster import Cluster, Head
+from nodetide.model.records.ledger import Ledger, PoolLedger
+from nodetide.model.records.nodes import Node
+from nodetide.model.records.requests import Request
 from nodetide.model.records.rows import RecordT
 from nodetide.model.records.scale_sets import ScaleSet
 

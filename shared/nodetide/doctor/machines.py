@@ -4,7 +4,7 @@ from collections.abc import Iterator
 
 from nodetide.adapters.management.images import Image, Images
 from nodetide.adapters.management.market import OnSale
-from nodetide.core.capacity.size_check import unfit_sizes
+from nodetide.core.capacity.offerings import unfit_sizes
 from nodetide.doctor.findings import Finding, problem, warning
 from nodetide.doctor.lookups import Survey
 from nodetide.model.config.cluster import Placement, Pool

@@ -16,8 +16,7 @@ from nodetide.model.config.setup import WITH_CONTENT
 from nodetide.model.errors import BadInput
 from nodetide.model.names import checked_name, is_name
 from nodetide.model.records import backups
-from nodetide.model.records.audit_log import AuditEntry
-from nodetide.model.records.nodes import DeadLetter, Log
+from nodetide.model.records.history import AuditEntry, DeadLetter, Log
 
 
 class Client(StatusClient):

@@ -7,7 +7,7 @@ from nodetide.model.config import setup
 from nodetide.model.config.cluster import ClusterSpec
 from nodetide.model.config.values import Scheduler
 from nodetide.model.names import ADMIN_USER
-from nodetide.model.records.nodes import SizeFacts
+from nodetide.model.records.cluster import SizeFacts
 from nodetide.node.agent import plan
 
 _DAEMONS: dict[Scheduler, str] = {"slurm": "slurmd"}

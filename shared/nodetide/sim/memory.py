@@ -37,10 +37,11 @@ from nodetide.control.ports import (
 from nodetide.core.facts import QuotaUsage
 from nodetide.model.messages.signing import MAX_MESSAGE_BYTES
 from nodetide.model.reasons import Reason
-from nodetide.model.records.nodes import SizeFacts
+from nodetide.model.records.cluster import SizeFacts
 from nodetide.model.records.rows import Row
 from nodetide.sim.compute.arm import ArmError
-from nodetide.sim.compute.cloud import CloudModel, Page
+from nodetide.sim.compute.cloud import CloudModel
+from nodetide.sim.compute.virtual_machines import Page
 
 
 class VirtualRuntime:

@@ -9,7 +9,7 @@ from nodetide.adapters.compute_answers import read_quotas, read_size, read_vm
 from nodetide.adapters.management.azure import Azure, as_admin, if_there
 from nodetide.control.ports import Vm
 from nodetide.core.facts import QuotaUsage
-from nodetide.model.records.nodes import SizeFacts
+from nodetide.model.records.cluster import SizeFacts
 
 
 @dataclass(frozen=True)

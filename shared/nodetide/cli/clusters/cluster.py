@@ -1,4 +1,4 @@
-"""`validate`, `schema` and `cluster ...`."""
+"""`cluster apply`, `list`, `show` and `delete`."""
 
 import json
 import time
@@ -7,7 +7,7 @@ from typing import Annotated
 import typer
 
 from nodetide.cli.clusters import admin
-from nodetide.cli.clusters.cluster_files import File, read_cluster
+from nodetide.cli.clusters.validate import File, read_cluster
 from nodetide.cli.deployment import grant
 from nodetide.cli.output import (
     AsJson,
@@ -26,7 +26,6 @@ from nodetide.head.client import Client
 from nodetide.head.home import head_folder, home
 from nodetide.model.api.status import ClusterSummary
 from nodetide.model.api.views import Change
-from nodetide.model.config.cluster import ClusterSpec
 from nodetide.model.config.yaml_file import FaultyFile
 from nodetide.model.errors import NotFound, OperationFailed
 from nodetide.model.hostlist import fold
@@ -38,30 +37,6 @@ commands.command()(grant.grant)
 
 
 _LONGEST_WAIT_FOR_DELETION = 900
-
-
-def validate(file: File, as_json: AsJson = False) -> None:
-    """Check a cluster file offline, and report all its faults."""
-    try:
-        spec = read_cluster(file).spec
-    except FaultyFile as error:
-        if as_json:
-            print_json({"valid": False, "faults": error.faults})
-        raise
-    if as_json:
-        print_json({"valid": True, "faults": [], "cluster": spec})
-    else:
-        most = sum(pool.most_nodes for pool in spec.pools.values())
-        say(f"Cluster {spec.name} is valid: {counted(len(spec.pools), 'pool')}, up to {counted(most, 'node')}.")
-
-
-def schema(api: Annotated[bool, typer.Option("--api", help="Print the API's OpenAPI document.")] = False) -> None:
-    """Print the cluster file's JSON Schema."""
-    if api:
-        from nodetide.control.api.app import openapi_document
-
-        return print_json(openapi_document())
-    print_json({"$schema": "https://json-schema.org/draft/2020-12/schema"} | ClusterSpec.model_json_schema())
 
 
 @commands.command()

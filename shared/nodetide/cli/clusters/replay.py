@@ -7,8 +7,8 @@ from typing import Annotated
 import typer
 from pydantic import BaseModel
 
-from nodetide.cli.clusters.cluster_files import read_cluster
 from nodetide.cli.clusters.replay_chart import BEGINNING, chart_page, duration
+from nodetide.cli.clusters.validate import read_cluster
 from nodetide.cli.files import read_limited
 from nodetide.cli.nodes.progress import progress
 from nodetide.cli.options import parsed

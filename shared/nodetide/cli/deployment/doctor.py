@@ -7,7 +7,7 @@ from typing import Annotated
 
 import typer
 
-from nodetide.cli.clusters.cluster_files import read_cluster
+from nodetide.cli.clusters.validate import read_cluster
 from nodetide.cli.edition import is_a_heads_package
 from nodetide.cli.output import AsJson, counted, one_line, print_json, say
 from nodetide.doctor.findings import Finding, skipped

@@ -5,7 +5,7 @@ from typing import Annotated
 
 import typer
 
-from nodetide.cli.clusters.cluster_files import File, read_cluster
+from nodetide.cli.clusters.validate import File, read_cluster
 from nodetide.cli.files import read_limited
 from nodetide.cli.output import AsJson, note, print_json, say
 from nodetide.head.client import Client

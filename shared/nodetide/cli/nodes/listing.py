@@ -10,7 +10,8 @@ from nodetide.cli.output import AsJson, ClusterName, in_brief, in_full, print_js
 from nodetide.head.client import Client
 from nodetide.model.api.views import NodeView
 from nodetide.model.hostlist import fold
-from nodetide.model.records.nodes import MachineState, RequestState
+from nodetide.model.records.nodes import MachineState
+from nodetide.model.records.requests import RequestState
 
 # Beyond this, nodes that are alike share a line.
 _MOST_LINES = 40

@@ -20,7 +20,10 @@ from nodetide.model.errors import BadInput
 from nodetide.model.keys import derive_key
 from nodetide.model.records import rows
 from nodetide.model.records.backups import Origin, Restored, SavedRow, Table
-from nodetide.model.records.nodes import Cluster, Ledger, Node, Request
+from nodetide.model.records.cluster import Cluster
+from nodetide.model.records.ledger import Ledger
+from nodetide.model.records.nodes import Node
+from nodetide.model.records.requests import Request
 from nodetide.model.records.rows import RecordT, Row
 
 _ROWS_PER_PAGE = 500

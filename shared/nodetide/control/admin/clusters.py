@@ -13,10 +13,10 @@ from nodetide.control.engine.store import ClusterRecords, UnknownCluster
 from nodetide.control.reports.queries import etag_of
 from nodetide.core.capacity.admission import taken_nodes
 from nodetide.core.capacity.breaker import with_a_fresh_start
-from nodetide.core.capacity.size_check import unfit_sizes
-from nodetide.core.capacity.surplus import surplus
+from nodetide.core.capacity.offerings import unfit_sizes
+from nodetide.core.capacity.pool_size import surplus
 from nodetide.core.facts import Released, Unstamped
-from nodetide.core.health.recipes import Recipes
+from nodetide.core.health.drift import Recipes
 from nodetide.core.reasons import clock
 from nodetide.model.api.callers import SHARED_ADMIN, Caller, Signature
 from nodetide.model.api.views import Applied, Change, Plan, Rotated
@@ -24,7 +24,8 @@ from nodetide.model.config.cluster import ClusterSpec
 from nodetide.model.errors import OperationFailed
 from nodetide.model.hostlist import fold
 from nodetide.model.records import rows
-from nodetide.model.records.nodes import Cluster, Ledger, SizeFacts
+from nodetide.model.records.cluster import Cluster, SizeFacts
+from nodetide.model.records.ledger import Ledger
 from nodetide.model.validation import Fault, Faulty, did_you_mean
 from nodetide.node.cloud_init import oversize_faults
 

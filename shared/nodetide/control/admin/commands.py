@@ -10,13 +10,14 @@ from nodetide.core import reasons
 from nodetide.core.capacity.admission import is_over_a_limit
 from nodetide.core.capacity.back_off import pool_obstacle
 from nodetide.core.facts import Asked, Cancelled, Fact, Kept, Paused, Released, Replaced, Reset
-from nodetide.core.machines.keeping import can_be_kept, is_kept
+from nodetide.core.machines.release import can_be_kept, is_kept
 from nodetide.core.requests.admin import can_be_replaced
 from nodetide.core.state import State
 from nodetide.model.api.views import Down, Keep, Replace, Up
 from nodetide.model.errors import BadInput, NotFound
 from nodetide.model.hostlist import fold
-from nodetide.model.records.nodes import Node, Request
+from nodetide.model.records.nodes import Node
+from nodetide.model.records.requests import Request
 from nodetide.model.records.rows import request_key
 
 

@@ -1,4 +1,4 @@
-"""An admin sends dead letters again, or throws them away."""
+"""An admin lists dead letters, sends them again, or throws them away."""
 
 from collections.abc import Sequence
 from contextlib import suppress
@@ -6,14 +6,14 @@ from contextlib import suppress
 from pydantic import ValidationError
 
 from nodetide.control.context import Plane
-from nodetide.control.engine.executor import PassMessage
 from nodetide.control.ports import Conflict
 from nodetide.control.triggers.events import open_event
 from nodetide.model.api.views import Settled
 from nodetide.model.errors import BadInput, NotFound
+from nodetide.model.messages.work import PassMessage
 from nodetide.model.names import WORK_QUEUE
 from nodetide.model.records import rows
-from nodetide.model.records.nodes import DeadLetter
+from nodetide.model.records.history import DeadLetter
 
 
 def replay(plane: Plane, ids: Sequence[str]) -> Settled:
@@ -36,6 +36,11 @@ def discard(plane: Plane, ids: Sequence[str]) -> Settled:
     for row in _rows_of(plane, ids):
         _remove(plane, row)
     return Settled(done=sorted(set(ids)), refused={})
+
+
+def dead_letters(plane: Plane) -> list[DeadLetter]:
+    found = [row.open(DeadLetter) for row in plane.history.scan(rows.NO_CLUSTER, rows.DEAD_LETTERS)]
+    return sorted(found, key=lambda letter: letter.time)
 
 
 def _rows_of(plane: Plane, ids: Sequence[str]) -> list[rows.Row]:

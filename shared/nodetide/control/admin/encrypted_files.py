@@ -13,7 +13,7 @@ from nodetide.model.config.setup import File, Setup
 from nodetide.model.errors import OperationFailed
 from nodetide.model.keys import derive_key
 from nodetide.model.records import rows
-from nodetide.model.records.nodes import SealedFiles
+from nodetide.model.records.cluster import SealedFiles
 from nodetide.model.validation import Fault, Faulty, KeyPath
 
 SetupT = TypeVar("SetupT", bound=Setup)

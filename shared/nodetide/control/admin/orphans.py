@@ -16,7 +16,8 @@ from nodetide.core.facts import Adopted
 from nodetide.model.api.views import OrphanView, Settled
 from nodetide.model.errors import NotFound
 from nodetide.model.names import pool_of
-from nodetide.model.records.nodes import Machine, MachineState, Offering, Room
+from nodetide.model.records.ledger import Offering, Room
+from nodetide.model.records.nodes import Machine, MachineState
 
 # What stays true of a machine, however old the backup.
 _LASTING = (

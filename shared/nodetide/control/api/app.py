@@ -9,14 +9,26 @@ from starlette.exceptions import HTTPException
 
 from nodetide.control.api.edge import Edge
 from nodetide.control.api.problems import STATUSES, ProblemDetails, answer_to
-from nodetide.control.api.routes import agents, backups, callers, clusters, heads, health, nodes, orphans, page, reports
+from nodetide.control.api.routes import (
+    agents,
+    backups,
+    callers,
+    clusters,
+    dead_letters,
+    heads,
+    health,
+    nodes,
+    orphans,
+    page,
+    reports,
+)
 from nodetide.control.context import Plane
 from nodetide.model.errors import PROBLEM_TYPE
 
 PREFIX = "/api/v1"
 
 _ROUTERS = [
-    *(each.router for each in (clusters, nodes, reports, orphans, callers, backups)),
+    *(each.router for each in (clusters, nodes, reports, orphans, dead_letters, callers, backups)),
     *(callers.ticket_router, heads.router, agents.router, health.router),
 ]
 

@@ -10,7 +10,7 @@ from nodetide.model.api.callers import Caller
 from nodetide.model.errors import OperationFailed
 from nodetide.model.reasons import without_secrets
 from nodetide.model.records import rows
-from nodetide.model.records.audit_log import AuditEntry
+from nodetide.model.records.history import AuditEntry
 
 log = logging.getLogger(__name__)
 

@@ -12,7 +12,7 @@ from nodetide.control.ports import Conflict, in_transactions
 from nodetide.model.errors import OperationFailed
 from nodetide.model.keys import derive_key
 from nodetide.model.records import rows
-from nodetide.model.records.audit_log import Receipt
+from nodetide.model.records.history import Receipt
 from nodetide.model.validation import Fault, Faulty
 
 KEPT_FOR = timedelta(days=1)

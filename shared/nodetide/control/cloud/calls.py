@@ -18,7 +18,9 @@ from nodetide.core.azure.rate_limits import CallKind
 from nodetide.core.facts import Answer, QuotaUsage, Sighting
 from nodetide.core.scale_sets.set_facts import SetSighting
 from nodetide.model.reasons import Reason
-from nodetide.model.records.nodes import Cluster, Log, Machine
+from nodetide.model.records.cluster import Cluster
+from nodetide.model.records.history import Log
+from nodetide.model.records.nodes import Machine
 
 log = logging.getLogger(__name__)
 

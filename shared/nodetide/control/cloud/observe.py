@@ -9,7 +9,7 @@ from nodetide.control.cloud.vm_spec import group_of, groups_of
 from nodetide.control.engine.executor import Worker
 from nodetide.control.ports import Group, Vm
 from nodetide.core.facts import Sighting
-from nodetide.core.machines.leases import may_still_land
+from nodetide.core.machines.lifecycle import may_still_land
 from nodetide.core.machines.observe import needs_point_read
 from nodetide.model.records.nodes import Machine, MachineState
 from nodetide.model.records.scale_sets import ScaleSet

@@ -9,7 +9,7 @@ from nodetide.control.ports import Conflict, In
 from nodetide.core.azure import rate_limits
 from nodetide.core.azure.rate_limits import CallKind
 from nodetide.model.records import rows
-from nodetide.model.records.nodes import Budget
+from nodetide.model.records.ledger import Budget
 
 _ATTEMPTS = 10
 

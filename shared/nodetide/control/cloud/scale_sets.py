@@ -10,7 +10,7 @@ from nodetide.control.ports import Group, Part, Vm
 from nodetide.control.reports.history import add_missing
 from nodetide.core import reasons
 from nodetide.core.facts import Sighting
-from nodetide.core.machines.leases import may_call, may_still_land
+from nodetide.core.machines.lifecycle import may_call, may_still_land
 from nodetide.core.scale_sets.set_facts import (
     Listed,
     SetDeletionRefused,

@@ -1,15 +1,16 @@
-"""What makes a VM ours, and what a new one is given."""
+"""What makes a VM ours, what a new one is given, and the availability set or proximity group that it joins."""
 
 import hashlib
 import re
+from collections.abc import Mapping
 
-from nodetide.control.cloud.groupings import groupings_of, id_of, proximity_group_of
 from nodetide.control.context import Plane
-from nodetide.control.ports import CloudError, Group, Grouping, NewVm, Part, Vm
+from nodetide.control.ports import CloudError, Group, Grouping, NewVm, Part, PartKind, Vm
 from nodetide.core.capacity.offerings import facts_of
 from nodetide.model.config.cluster import ClusterSpec
 from nodetide.model.keys import derive_key
-from nodetide.model.records.nodes import Cluster, Machine
+from nodetide.model.records.cluster import Cluster
+from nodetide.model.records.nodes import Machine
 from nodetide.model.records.scale_sets import Batch, ScaleSet
 from nodetide.node.cloud_init import custom_data
 from nodetide.node.planning import Launch
@@ -91,6 +92,32 @@ def model_for(plane: Plane, cluster: Cluster, found: ScaleSet) -> NewVm:
     """What each of a set's instances is made from. It names no node."""
     url = f"{plane.api_url}/agents/{cluster.spec.name}/sets/{found.name}"
     return _new(plane, cluster, found.batch, found.name, "", url, set_token(plane, found.name))
+
+
+def groupings_of(spec: ClusterSpec, pool: str, tags: Mapping[str, str]) -> list[Grouping]:
+    """In the order in which they must be made."""
+    place, near = spec.placement(pool), spec.setup_of(pool).proximity_group
+    group, found = Group(place.subscription, place.resource_group), []
+
+    def add(kind: PartKind, within: str | None) -> None:
+        # Neither can be moved, so a pool that moves gets one of another name.
+        digest = hashlib.sha256(f"{spec.name}/{pool}/{place.location}/{within}".lower().encode()).hexdigest()[:6]
+        found.append(Grouping(group, kind, f"{spec.name}-{pool}-{digest}", tags, place.location, within))
+
+    if near is True:
+        add("proximity group", None)
+    if spec.pools[pool].infiniband:
+        add("availability set", proximity_group_of(spec, pool, found))
+    return found
+
+
+def proximity_group_of(spec: ClusterSpec, pool: str, groupings: list[Grouping]) -> str | None:
+    near = spec.setup_of(pool).proximity_group
+    return near if isinstance(near, str) else id_of("proximity group", groupings)
+
+
+def id_of(kind: PartKind, groupings: list[Grouping]) -> str | None:
+    return next((grouping.id for grouping in groupings if grouping.kind == kind), None)
 
 
 def _new(plane: Plane, cluster: Cluster, batch: Batch, name: str, node: str, url: str, token: str) -> NewVm:

@@ -2,10 +2,11 @@
 
 from math import ceil
 
-from nodetide.control.cloud.set_sweep import KnownSets
+from nodetide.control.cloud.garbage import KnownSets
 from nodetide.control.cloud.vm_spec import NODE_TAG, groups_of, is_ours, listed_in, set_of
-from nodetide.control.engine.executor import PassMessage, Worker
+from nodetide.control.engine.executor import Worker
 from nodetide.control.ports import CloudError
+from nodetide.model.messages.work import PassMessage
 from nodetide.model.names import WORK_QUEUE, node_of
 
 _DELAYS = (10, 20, 30, 40, 50)

@@ -6,6 +6,7 @@ from collections.abc import Sequence
 from nodetide.control.cloud.calls import Calls
 from nodetide.control.cloud.vm_spec import group_of
 from nodetide.control.engine.store import ClusterRecords
+from nodetide.control.reports.logs import keep_log, log_of_failure
 from nodetide.core.azure import rate_limits
 from nodetide.model.reasons import Reason
 from nodetide.model.records import rows
@@ -18,6 +19,7 @@ _FEWEST_AT_ONCE = 3
 
 def delete_vms(records: ClusterRecords, calls: Calls, machines: Sequence[Machine]) -> dict[str, Reason]:
     """Returns Azure's reason for each that it refuses to delete."""
+    _keep_consoles(records, calls, machines)
     by_set: dict[str | None, list[Machine]] = defaultdict(list)
     for machine in machines:
         by_set[machine.scale_set].append(machine)
@@ -29,6 +31,13 @@ def delete_vms(records: ClusterRecords, calls: Calls, machines: Sequence[Machine
         if not (name and is_worth_a_write and calls.delete_instances(group_of(members[0]), name, names)):
             singly += members
     return calls.delete(singly)
+
+
+def _keep_consoles(records: ClusterRecords, calls: Calls, machines: Sequence[Machine]) -> None:
+    """The serial console is all that a VM leaves which never said what was wrong, and it goes with the VM."""
+    failed = [machine for machine in machines if machine.reason and machine.reason.kind == "boot"]
+    for log in calls.consoles([m for m in failed if not log_of_failure(records.plane, records.name, m.vm)]):
+        keep_log(records.plane, records.name, log)
 
 
 def _takes_a_write(records: ClusterRecords, name: str) -> bool:

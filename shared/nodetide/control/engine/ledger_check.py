@@ -4,9 +4,10 @@ import logging
 
 from nodetide.control.engine.store import ClusterRecords
 from nodetide.control.ports import Conflict
-from nodetide.core.reports.alarms import alarms, true_ledger
+from nodetide.core.capacity.ledger import true_ledger
+from nodetide.core.reports.alarms import alarms
 from nodetide.model.records import rows
-from nodetide.model.records.nodes import Ledger
+from nodetide.model.records.ledger import Ledger
 
 log = logging.getLogger(__name__)
 

@@ -7,7 +7,8 @@ from nodetide.control.engine.store import ClusterRecords
 from nodetide.control.ports import Conflict, in_transactions
 from nodetide.model.messages.events import MAX_CLOCK_LEAD, MAX_EVENT_AGE
 from nodetide.model.records import rows
-from nodetide.model.records.nodes import Node, Request
+from nodetide.model.records.nodes import Node
+from nodetide.model.records.requests import Request
 
 # Once every event that a row guards against would be refused for its age, the row can go.
 _KEEP_FOR = MAX_EVENT_AGE + MAX_CLOCK_LEAD + timedelta(minutes=5)

@@ -19,7 +19,10 @@ from nodetide.core.state import Outcome, State
 from nodetide.model.errors import NotFound, OperationFailed
 from nodetide.model.names import is_name, pool_of
 from nodetide.model.records import rows
-from nodetide.model.records.nodes import Cluster, Head, Ledger, Node, Request
+from nodetide.model.records.cluster import Cluster, Head
+from nodetide.model.records.ledger import Ledger
+from nodetide.model.records.nodes import Node
+from nodetide.model.records.requests import Request
 from nodetide.model.records.rows import RecordT, Row
 from nodetide.model.records.scale_sets import ScaleSet
 

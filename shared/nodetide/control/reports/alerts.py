@@ -16,7 +16,7 @@ from nodetide.model.api.status import Problem, Topic
 from nodetide.model.errors import BadInput, OperationFailed
 from nodetide.model.reasons import Reason
 from nodetide.model.records import rows
-from nodetide.model.records.audit_log import Incident
+from nodetide.model.records.history import Incident
 
 log = logging.getLogger(__name__)
 

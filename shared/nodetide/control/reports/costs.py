@@ -1,18 +1,17 @@
 """Node-hours and money over a period, from the metered hours."""
 
 from collections import defaultdict
-from collections.abc import Iterable, Iterator, Sequence
+from collections.abc import Iterator, Sequence
 from datetime import datetime, timedelta
 from typing import Literal, NamedTuple
 
 from nodetide.control.context import Plane
 from nodetide.control.engine.store import ClusterRecords
 from nodetide.control.reports.summary import hours_of, last_census
-from nodetide.core.reports.usage import MINUTE, by_listing, floor, listed_prices
+from nodetide.core.reports.usage import MINUTE, amount_of, by_listing, floor, listed_prices
 from nodetide.model.api.reports import CostLine, CostReport, Spending, UsageSeries
-from nodetide.model.api.status import Amount
 from nodetide.model.records import rows
-from nodetide.model.records.nodes import Cluster
+from nodetide.model.records.cluster import Cluster
 from nodetide.model.records.summary import PHASES, Phase, Usage
 
 Split = Literal["cluster", "pool", "size"]
@@ -27,14 +26,6 @@ class _Metered(NamedTuple):
     # Of the first of these minutes.
     start: datetime
     seconds: list[float]
-
-
-def amount_of(parts: Iterable[tuple[float, float | None]]) -> Amount:
-    """Each part is a quantity and its price. Nothing is known to cost nothing."""
-    used = [(quantity, price) for quantity, price in parts if quantity]
-    known = [quantity * price for quantity, price in used if price is not None]
-    money = round(sum(known), 6)
-    return Amount(total=money if len(known) == len(used) else None, at_least=money if known or not used else None)
 
 
 def cost_report(plane: Plane, clusters: Sequence[str], since: datetime, until: datetime, by: Split) -> CostReport:

@@ -9,7 +9,8 @@ from nodetide.control.context import Plane
 from nodetide.control.ports import Conflict
 from nodetide.model.reasons import without_secrets
 from nodetide.model.records import rows
-from nodetide.model.records.nodes import Log, Machine
+from nodetide.model.records.history import Log
+from nodetide.model.records.nodes import Machine
 
 KEPT_CHARACTERS = 12_000
 # A serial console's blob is padded with NULs, and full of a terminal's colours.

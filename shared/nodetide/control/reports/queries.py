@@ -6,7 +6,7 @@ from datetime import datetime, timedelta
 from nodetide.control.engine.store import ClusterRecords
 from nodetide.core import reasons
 from nodetide.core.capacity.back_off import is_breaker
-from nodetide.core.health.recipes import Recipes
+from nodetide.core.health.drift import Recipes
 from nodetide.core.reports.alarms import alarms
 from nodetide.core.reports.summary import out_of_service
 from nodetide.core.schedulers.snapshots import is_head_silent
@@ -15,7 +15,10 @@ from nodetide.model.api.status import ClusterSummary, SetAsideView
 from nodetide.model.api.views import ClusterView, NodeView, RequestView
 from nodetide.model.hostlist import in_order
 from nodetide.model.records import rows
-from nodetide.model.records.nodes import Cluster, Machine, MachineState, Node, Orphans, Request, Scope, SetAside
+from nodetide.model.records.cluster import Cluster, Orphans
+from nodetide.model.records.ledger import Scope, SetAside
+from nodetide.model.records.nodes import Machine, MachineState, Node
+from nodetide.model.records.requests import Request
 
 _RECENT = timedelta(days=1)
 

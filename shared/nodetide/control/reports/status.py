@@ -1,17 +1,17 @@
 """One screen about a cluster, from a handful of rows however many nodes it has."""
 
 from nodetide.control.engine.store import ClusterRecords
-from nodetide.control.reports.costs import amount_of
 from nodetide.control.reports.queries import set_aside_views
 from nodetide.control.reports.summary import last_census
 from nodetide.control.triggers.poison_messages import letters_by_sender
 from nodetide.core.capacity.back_off import is_breaker
 from nodetide.core.reports.problems import by_gravity, dead_letter_problem, outlook_of, problems_of
 from nodetide.core.reports.summary import take_census
+from nodetide.core.reports.usage import amount_of
 from nodetide.core.state import State
 from nodetide.model.api.status import Amount, PoolView, Problem, Status
 from nodetide.model.records import rows
-from nodetide.model.records.nodes import Orphans
+from nodetide.model.records.cluster import Orphans
 from nodetide.model.records.summary import Census
 
 # A census may be a second or two behind. Up to this many nodes, a fresh count is as quick.

@@ -4,8 +4,8 @@ import logging
 from datetime import datetime
 
 from nodetide.control.context import Plane
-from nodetide.control.gauges import note_census
 from nodetide.control.ports import Conflict
+from nodetide.control.reports.gauges import note_census
 from nodetide.core.reports.summary import take_census
 from nodetide.core.reports.usage import HOUR, floor
 from nodetide.core.state import State

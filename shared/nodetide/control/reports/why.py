@@ -23,7 +23,11 @@ from nodetide.model.hostlist import fold
 from nodetide.model.names import pool_of
 from nodetide.model.reasons import Reason
 from nodetide.model.records import rows
-from nodetide.model.records.nodes import Head, Log, Machine, MachineState, Node, Request, SetAside
+from nodetide.model.records.cluster import Head
+from nodetide.model.records.history import Log
+from nodetide.model.records.ledger import SetAside
+from nodetide.model.records.nodes import Machine, MachineState, Node
+from nodetide.model.records.requests import Request
 
 _JOB = re.compile(r"([0-9]{1,18})(\.[0-9]+)?")
 _MACHINES_OF_A_NODE = 20

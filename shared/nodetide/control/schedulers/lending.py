@@ -20,7 +20,9 @@ from nodetide.model.hostlist import in_order
 from nodetide.model.messages import events
 from nodetide.model.names import node_of, pool_of
 from nodetide.model.records import rows
-from nodetide.model.records.nodes import Ledger, Node, Request
+from nodetide.model.records.ledger import Ledger
+from nodetide.model.records.nodes import Node
+from nodetide.model.records.requests import Request
 
 # A scheduler that does not say what it holds is told of a loss for this long, unless it returns the machine.
 _TOLD_OF_A_LOSS_FOR = timedelta(days=1)

@@ -11,7 +11,8 @@ from nodetide.core.capacity.offerings import offerings_of, price_of, shares_of
 from nodetide.core.state import State
 from nodetide.model.api.head_views import Allowance, MachineView, Overview, PoolOffer, SizeOffer
 from nodetide.model.config.cluster import ClusterSpec, Limits
-from nodetide.model.records.nodes import Ledger, Machine, MachineState, Offering
+from nodetide.model.records.ledger import Ledger, Offering
+from nodetide.model.records.nodes import Machine, MachineState
 
 
 def overview(records: ClusterRecords, with_machines: bool) -> Overview:

@@ -1,16 +1,17 @@
 """Messages from the four inbound queues."""
 
+from collections.abc import Collection
 from datetime import datetime
 
 from nodetide.control.context import Plane
 from nodetide.control.engine.executor import Worker
+from nodetide.control.engine.sending import send_reply
 from nodetide.control.telemetry import handling
-from nodetide.control.triggers.care import look_for_outbreaks
 from nodetide.control.triggers.poison_messages import keep_dead_letter, kept_if_poison, sender_of
 from nodetide.core import facts, reasons
 from nodetide.core.capacity.job_fit import fits_for
 from nodetide.core.capacity.pool_size import top_ups
-from nodetide.core.health.unhealthy import not_spared
+from nodetide.core.health.unhealthy import not_spared, outbreaks
 from nodetide.core.pacing import SHORTEST_PAUSE
 from nodetide.core.schedulers.snapshots import corrections, holds_for, orders_for
 from nodetide.model.errors import BadInput
@@ -58,13 +59,6 @@ def open_event(plane: Plane, queue: str, message: bytes) -> tuple[Worker, events
     return worker, event
 
 
-def _check_names(worker: Worker, named: set[str]) -> None:
-    """One foreign name must not void the rest, which may say that a node is busy."""
-    spec = worker.records.cluster().spec
-    if not any(map(spec.defines, named)) and not worker.records.state(named).nodes:
-        raise BadInput(f"The event names no node of cluster {spec.name}, but {min(named)}.")
-
-
 def asked_by(event_id: str, at: datetime, data: events.ScaleUp) -> facts.Asked:
     return facts.Asked(
         id=event_id,
@@ -78,6 +72,18 @@ def asked_by(event_id: str, at: datetime, data: events.ScaleUp) -> facts.Asked:
         environment=data.environment,
         expires_at=data.expires_at,
     )
+
+
+def look_for_outbreaks(worker: Worker, names: Collection[str]) -> None:
+    for fact in list(outbreaks(worker.records.state(names), worker.plane.runtime.now())):
+        worker.tell(fact)
+
+
+def _check_names(worker: Worker, named: set[str]) -> None:
+    """One foreign name must not void the rest, which may say that a node is busy."""
+    spec = worker.records.cluster().spec
+    if not any(map(spec.defines, named)) and not worker.records.state(named).nodes:
+        raise BadInput(f"The event names no node of cluster {spec.name}, but {min(named)}.")
 
 
 def _on_event(worker: Worker, event: events.Event) -> None:
@@ -94,7 +100,7 @@ def _on_event(worker: Worker, event: events.Event) -> None:
             worker.tell_in_batches(facts.Released(nodes=[*nodes], at=at, closed=closed, reason=reason))
         case events.NodeHealth(busy=busy, idle=idle, unhealthy=unhealthy, healthy=healthy, reason=detail):
             if event.data.echo:
-                worker.reply(Reply(echo=event.data.echo))
+                send_reply(worker.records, Reply(echo=event.data.echo))
             worker.tell_in_batches(facts.Activity(nodes=[*busy], at=at, busy=True))
             worker.tell_in_batches(facts.Activity(nodes=[*idle], at=at, busy=False))
             worker.tell_in_batches(facts.Recovered(nodes=[*healthy], at=at))
@@ -139,7 +145,7 @@ def _on_snapshot(worker: Worker, event: events.NodeHealthEvent) -> None:
     orders, holds = list(orders_for(state, snapshot)), list(holds_for(state, snapshot, now))
     fits = list(fits_for(state, snapshot, now, held=[hold.pool for hold in holds if hold.pool]))
     if state.cluster.spec.head_decides and (orders or holds or fits or snapshot.held):
-        worker.reply(Reply(orders=orders, holds=holds, fits=fits, basis=event.time))
+        send_reply(worker.records, Reply(orders=orders, holds=holds, fits=fits, basis=event.time))
     is_news = worker.has_changed_rows or any(top_ups(state, now))
     is_news |= before is not None and state.head is not None and before.out_of_service != state.head.out_of_service
     worker.finish(SHORTEST_PAUSE if is_news else None)

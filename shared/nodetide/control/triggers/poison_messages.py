@@ -14,7 +14,7 @@ from nodetide.model.errors import BadInput
 from nodetide.model.messages.signing import MAX_MESSAGE_BYTES, claimed_cluster
 from nodetide.model.reasons import without_secrets
 from nodetide.model.records import rows
-from nodetide.model.records.nodes import DeadLetter
+from nodetide.model.records.history import DeadLetter
 
 log = logging.getLogger(__name__)
 
@@ -83,11 +83,6 @@ def sender_of(message: bytes) -> str | None:
     with suppress(BadInput):
         return claimed_cluster(message)
     return None
-
-
-def dead_letters(plane: Plane) -> list[DeadLetter]:
-    found = [row.open(DeadLetter) for row in plane.history.scan(rows.NO_CLUSTER, rows.DEAD_LETTERS)]
-    return sorted(found, key=lambda letter: letter.time)
 
 
 def letters_by_sender(plane: Plane) -> Counter[str | None]:

@@ -5,10 +5,11 @@ import logging
 from nodetide.control.api.idempotency import remove_old_receipts
 from nodetide.control.cloud.watch import pages_for_each
 from nodetide.control.context import Plane
-from nodetide.control.engine.executor import PassMessage, Worker
+from nodetide.control.engine.executor import Worker
 from nodetide.control.engine.retention import remove_expired
 from nodetide.control.reports.alerts import raise_alerts
 from nodetide.control.triggers.poison_messages import collect_given_up
+from nodetide.model.messages.work import PassMessage
 from nodetide.model.names import WORK_QUEUE
 from nodetide.model.records import rows
 

@@ -1,6 +1,8 @@
 """A pass moves everything in one cluster forward. It is also all the crash recovery that there is."""
 
+from collections.abc import Collection
 from contextlib import suppress
+from dataclasses import replace
 from datetime import datetime, timedelta
 
 from pydantic import ValidationError
@@ -9,24 +11,29 @@ from nodetide.control.cloud.garbage import sweep
 from nodetide.control.cloud.observe import Survey, survey, survey_of_a_few
 from nodetide.control.cloud.watch import arrange_watch, misses_a_vm
 from nodetide.control.context import Plane
-from nodetide.control.engine.executor import PassMessage, Worker
+from nodetide.control.engine.executor import Worker
 from nodetide.control.engine.ledger_check import audit
 from nodetide.control.engine.retention import remove_if_empty
 from nodetide.control.engine.store import UnknownCluster
 from nodetide.control.reports.history import archive
 from nodetide.control.reports.summary import keep_census
 from nodetide.control.telemetry import span
-from nodetide.control.triggers.care import take_care
+from nodetide.control.triggers.events import look_for_outbreaks
 from nodetide.control.triggers.poison_messages import keep_dead_letter, kept_if_poison
 from nodetide.control.turns import LARGE, machines_in, turn_among_workers
 from nodetide.control.turnstile import Turnstile
 from nodetide.core import facts
-from nodetide.core.capacity.pool_size import top_ups
+from nodetide.core.capacity.pool_size import surplus, top_ups
+from nodetide.core.facts import MAX_NODES_PER_FACT
+from nodetide.core.health.drift import renewals, successors
+from nodetide.core.health.unhealthy import condemnations
 from nodetide.core.pacing import SHORTEST_PAUSE, seconds_to_next_pass
 from nodetide.model.hostlist import in_order
+from nodetide.model.messages.work import PassMessage
 from nodetide.model.names import WORK_QUEUE
 from nodetide.model.records import rows
-from nodetide.model.records.nodes import MachineState, Request
+from nodetide.model.records.nodes import MachineState
+from nodetide.model.records.requests import Request
 from nodetide.model.records.scale_sets import ScaleSet
 
 _PAUSE_WHILE_DELETING, _PAUSE_FOR_A_SET = 10, 2
@@ -56,6 +63,20 @@ def handle_work(plane: Plane, message: bytes, delivery: int = 1, turnstile: Turn
         if turn and turn.turned_away:
             again = PassMessage(cluster=work.cluster, reconcile=any(turn.turned_away))
             plane.queues.send(WORK_QUEUE, again.model_dump_json())
+
+
+def take_care(worker: Worker, names: Collection[str], running: Collection[str]) -> list[str]:
+    """`names` are all nodes that have or await a machine. Returns the keys of the requests that this starts."""
+    state, now = worker.records.state, worker.plane.runtime.now
+    worker.tell_in_batches(surplus(state(names)))
+    look_for_outbreaks(worker, names)
+    worker.tell_in_batches(condemnations(state(names), now()))
+    for renewal in list(renewals(state(names), running, now())):
+        worker.tell(replace(renewal, nodes=renewal.nodes[:MAX_NODES_PER_FACT]))
+    asked = list(successors(state(names), now()))
+    for fact in asked:
+        worker.ask(fact)
+    return [fact.request for fact in asked]
 
 
 def _run(worker: Worker, work: PassMessage) -> None:
@@ -125,7 +146,7 @@ def _run_pass(worker: Worker, reconcile: bool) -> None:
     for top_up in list(top_ups(records.state(), now())):
         worker.ask(top_up)
         keys.append(top_up.request)
-    worker.launch(in_order({*names, *worker.held_back}))
+    worker.launch(in_order({*names, *worker.launcher.held_back}))
     _archive_gone(worker, names, metered_until)
 
     is_clean = False

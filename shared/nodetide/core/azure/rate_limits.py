@@ -3,7 +3,7 @@
 from datetime import datetime, timedelta
 from typing import Literal, NamedTuple
 
-from nodetide.model.records.nodes import Budget
+from nodetide.model.records.ledger import Budget
 
 CallKind = Literal["create", "delete", "read", "create-set", "write-to-set"]
 

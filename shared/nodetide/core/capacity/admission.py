@@ -13,7 +13,8 @@ from nodetide.core.capacity.offerings import is_large_enough, millionths, offeri
 from nodetide.core.state import Draft
 from nodetide.model.config.cluster import ClusterSpec, Limits
 from nodetide.model.reasons import Reason
-from nodetide.model.records.nodes import Grant, Ledger, PoolLedger, Room, Search
+from nodetide.model.records.ledger import Grant, Ledger, PoolLedger, Room
+from nodetide.model.records.nodes import Search
 
 LIMIT_CODES = _CORE_LIMIT, _COST_LIMIT = "CoreLimitReached", "CostLimitReached"
 

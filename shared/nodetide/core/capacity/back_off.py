@@ -8,7 +8,9 @@ from nodetide.core.capacity.offerings import facts_of, is_large_enough, offering
 from nodetide.core.facts import QuotasRead
 from nodetide.core.state import Draft, State
 from nodetide.model.reasons import Reason
-from nodetide.model.records.nodes import Cluster, Machine, Offering, Scope, SetAside
+from nodetide.model.records.cluster import Cluster
+from nodetide.model.records.ledger import Offering, Scope, SetAside
+from nodetide.model.records.nodes import Machine
 
 # An admin mends rights or a subnet in Azure, where we do not see it, and then tries again.
 _LONGEST_PAUSE_FOR_SETTINGS = timedelta(minutes=1)

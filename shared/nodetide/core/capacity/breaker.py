@@ -6,7 +6,8 @@ from nodetide.core import reasons
 from nodetide.core.capacity.back_off import is_breaker
 from nodetide.core.state import Draft
 from nodetide.model.reasons import Reason
-from nodetide.model.records.nodes import Ledger, Machine, PoolLedger, Scope, SetAside
+from nodetide.model.records.ledger import Ledger, PoolLedger, Scope, SetAside
+from nodetide.model.records.nodes import Machine
 
 FAILURES_IN_A_ROW = 3
 FIRST_PAUSE = timedelta(minutes=10)

@@ -5,11 +5,11 @@ from nodetide.core.capacity.admission import admit, drop_grant, fits_now, grant_
 from nodetide.core.capacity.back_off import awaits_probe, obstacle, set_aside
 from nodetide.core.capacity.job_fit import admit_together, awaits_quota
 from nodetide.core.capacity.offerings import is_large_enough, offerings_of
-from nodetide.core.machines.leases import may_still_land
-from nodetide.core.machines.lifecycle import plan, retire, write_off
+from nodetide.core.machines.lifecycle import may_still_land, plan, retire, write_off
 from nodetide.core.state import Draft
 from nodetide.model.reasons import Reason
-from nodetide.model.records.nodes import Grant, Machine, MachineState, Node, Search
+from nodetide.model.records.ledger import Grant
+from nodetide.model.records.nodes import Machine, MachineState, Node, Search
 
 
 def secure_grant(draft: Draft, node: Node, search: Search) -> Reason | None:

@@ -17,7 +17,8 @@ from nodetide.core.state import Draft, State
 from nodetide.model.messages.events import NodeHealth
 from nodetide.model.messages.replies import Fit
 from nodetide.model.reasons import Reason
-from nodetide.model.records.nodes import Grant, Offering, Search
+from nodetide.model.records.ledger import Grant, Offering
+from nodetide.model.records.nodes import Search
 
 # Of jobs that need the same. The others are asked about again in the next snapshot.
 _MOST_LET_GO = 100

@@ -1,11 +1,13 @@
-"""What a pool may run on, best first."""
+"""What a pool may run on, best first, and whether its sizes can do what its set-up asks of them."""
 
-from collections.abc import Sequence
+from collections.abc import Iterator, Mapping, Sequence
 from typing import Literal
 
-from nodetide.model.config.cluster import Pool, Size
-from nodetide.model.config.pool_values import DEFAULT_SHARES
-from nodetide.model.records.nodes import Cluster, Head, Offering, Room, SizeFacts
+from nodetide.model.config.cluster import ClusterSpec, Pool, Size
+from nodetide.model.config.values import DEFAULT_SHARES
+from nodetide.model.records.cluster import Cluster, Head, SizeFacts
+from nodetide.model.records.ledger import Offering, Room
+from nodetide.model.validation import Fault
 
 Priority = Literal["regular", "spot"]
 
@@ -66,6 +68,29 @@ def is_large_enough(cluster: Cluster, head: Head | None, pool: str, offering: Of
     """The scheduler's configuration may be older than the cluster file, or edited by hand."""
     defined, facts = head.definitions.get(pool) if head else None, facts_of(cluster, offering.size)
     return not (defined and facts) or (facts.vcpus >= defined.cpus and facts.memory_gib * 1024 >= defined.memory_mib)
+
+
+def unfit_sizes(spec: ClusterSpec, sizes: Mapping[str, SizeFacts]) -> Iterator[Fault]:
+    for name, pool in spec.pools.items():
+        setup, first = spec.setup_of(name), sizes[pool.sizes[0].name]
+        disk_types = [disk.type or "" for disk in (*setup.data_disks, setup.os_disk) if disk]
+        needs = {
+            "InfiniBand": pool.infiniband,
+            "accelerated networking": setup.accelerated_networking,
+            "local disk": setup.scratch,
+            "ephemeral OS disk": setup.os_disk and setup.os_disk.ephemeral,
+            "premium disks": any(kind.startswith("Premium") for kind in disk_types),
+        }
+        for index, size in enumerate(pool.sizes):
+            facts = sizes[size.name]
+            complaints = [f"has no {feature}" for feature in facts.lacks if needs.get(feature)]
+            if facts.most_data_disks is not None and len(setup.data_disks) > facts.most_data_disks:
+                complaints.append(f"takes only {facts.most_data_disks} data disks")
+            if pool.infiniband and facts.family != first.family:
+                complaints.append(f"is on other hardware than {first.name}, and one InfiniBand fabric cannot span both")
+            for complaint in complaints:
+                message = f"{facts.name} {complaint}, so it does not fit the set-up of pool {name}"
+                yield Fault(path=("pools", name, "sizes", index), message=message)
 
 
 def _offering(cluster: Cluster, size: Size, zone: str | None, priority: Priority) -> Offering:

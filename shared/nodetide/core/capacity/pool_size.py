@@ -1,4 +1,4 @@
-"""Keeping each pool's `min` up."""
+"""Keeps each pool between its `min` and its `max`: which nodes it lacks, and which are too many."""
 
 from collections.abc import Iterator
 from datetime import datetime
@@ -6,10 +6,12 @@ from itertools import islice
 
 from nodetide.core.capacity.admission import free_slots, taken_nodes
 from nodetide.core.capacity.back_off import pool_obstacle
-from nodetide.core.facts import Asked
+from nodetide.core.facts import Asked, Surplus
 from nodetide.core.state import State
 from nodetide.model.config.cluster import ClusterSpec
-from nodetide.model.records.nodes import Head, Ledger, PoolLedger
+from nodetide.model.names import number_of
+from nodetide.model.records.cluster import Head
+from nodetide.model.records.ledger import Ledger, PoolLedger
 
 
 def kept_nodes(spec: ClusterSpec, pool: str) -> list[str]:
@@ -35,3 +37,16 @@ def top_ups(state: State, now: datetime) -> Iterator[Asked]:
         is_due = (pause is None or now >= pause) and shortfall(spec, state.ledger, state.head, pool)
         if is_due and not pool_obstacle(state, pool, now):
             yield Asked(id=f"min-{pool}-{now:%Y%m%dT%H%M%S.%f}", at=now, origin="min", pool=pool)
+
+
+def surplus(state: State) -> Surplus:
+    """Idle nodes first, and of those the last. The state must hold all nodes."""
+    spec, chosen = state.cluster.spec, []
+    pools = spec.pools.keys() & state.ledger.pools.keys()
+    excess = {name: state.ledger.pools[name].in_service - spec.pools[name].max for name in pools}
+    wanted = [node for node in state.nodes.values() if node.wanted and excess.get(node.pool, 0) > 0]
+    for node in sorted(wanted, key=lambda node: (spec.defines(node.name), node.busy, -number_of(node.name))):
+        if node.machine and excess[node.pool] > 0:
+            excess[node.pool] -= node.machine.offering.slots
+            chosen.append(node.name)
+    return Surplus(nodes=chosen)

@@ -12,17 +12,9 @@ from nodetide.core.azure.errors import quota_figures, reach_of
 from nodetide.core.capacity.offerings import facts_of, offerings_of, region_of
 from nodetide.core.state import Draft, State
 from nodetide.model.reasons import Reason
-from nodetide.model.records.nodes import (
-    Cluster,
-    Ledger,
-    Machine,
-    MachineState,
-    Offering,
-    PoolLedger,
-    Quota,
-    SizeFacts,
-    VmCount,
-)
+from nodetide.model.records.cluster import Cluster, SizeFacts
+from nodetide.model.records.ledger import Ledger, Offering, PoolLedger, Quota, VmCount
+from nodetide.model.records.nodes import Machine, MachineState
 
 # As the usage API names them. The others are named after their family of sizes.
 REGIONAL, SPOT = "cores", "lowPriorityCores"

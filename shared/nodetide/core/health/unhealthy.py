@@ -11,7 +11,8 @@ from nodetide.core.state import Draft, State
 from nodetide.model.config.cluster import ClusterSpec
 from nodetide.model.config.setup import Health
 from nodetide.model.reasons import Reason
-from nodetide.model.records.nodes import Illness, Ledger, Machine, MachineState, Node, PoolLedger, Scope, SetAside
+from nodetide.model.records.ledger import Ledger, PoolLedger, Scope, SetAside
+from nodetide.model.records.nodes import Illness, Machine, MachineState, Node
 
 FEWEST_IN_AN_OUTBREAK = 3
 # Machines that were given up as ill this recently count as ill together with those that are now.

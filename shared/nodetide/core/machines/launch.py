@@ -6,9 +6,8 @@ from nodetide.core import reasons
 from nodetide.core.actions import Create
 from nodetide.core.capacity.fallback import fail_over, skip_if_set_aside
 from nodetide.core.facts import Answer, LaunchAnswered, LaunchDue
-from nodetide.core.health.recipes import Recipes
-from nodetide.core.machines.leases import LEASE, may_call
-from nodetide.core.machines.lifecycle import move
+from nodetide.core.health.drift import Recipes
+from nodetide.core.machines.lifecycle import LEASE, may_call, move
 from nodetide.core.state import Draft
 from nodetide.model.records.nodes import Machine, MachineState, Node
 

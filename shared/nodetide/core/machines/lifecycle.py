@@ -1,7 +1,7 @@
 """A machine's life. Every change of its state passes through here, and so the ledger stays true."""
 
 import hashlib
-from datetime import timedelta
+from datetime import datetime, timedelta
 
 from nodetide.core.actions import AskForSnapshot
 from nodetide.core.capacity.admission import drop_grant
@@ -11,8 +11,10 @@ from nodetide.core.capacity.quotas import count_vm
 from nodetide.core.schedulers.name_reuse import note_loss
 from nodetide.core.state import Draft
 from nodetide.model.reasons import Reason
-from nodetide.model.records.nodes import Grant, Loss, Machine, Node, Search
+from nodetide.model.records.ledger import Grant
+from nodetide.model.records.nodes import Loss, Machine, Node, Search
 from nodetide.model.records.nodes import MachineState as S
+from nodetide.model.records.scale_sets import ScaleSet
 
 LEGAL_MOVES: dict[S, set[S]] = {
     S.PLANNED: {S.LAUNCHING, S.BOOTING, S.DELETING},  # booting: an earlier call landed after all
@@ -28,6 +30,11 @@ LEGAL_MOVES: dict[S, set[S]] = {
 OUT_OF_SERVICE = (S.DRAINING, S.KEPT)
 _REMEMBERED_ILL = 50
 TICK = timedelta(microseconds=1)
+
+# A creation call starts only inside a lease, which bounds how late its VM can appear.
+LEASE = timedelta(seconds=30)
+# How long after its lease a call may still take effect: its own time limit, and ample slack for Azure.
+LEASE_MARGIN = timedelta(minutes=2)
 
 
 class IllegalMove(Exception):
@@ -136,3 +143,11 @@ def write_off(draft: Draft, node: Node, reason: Reason | None) -> None:
     if draft.spec.head_decides:
         node.lost = True
         draft.actions.append(AskForSnapshot())
+
+
+def may_call(machine: Machine | ScaleSet, now: datetime) -> bool:
+    return machine.no_call_before is None or now >= machine.no_call_before
+
+
+def may_still_land(machine: Machine | ScaleSet, at: datetime) -> bool:
+    return any(at < lease + LEASE_MARGIN for lease in machine.open_leases)

@@ -7,15 +7,11 @@ from nodetide.core.actions import Delete
 from nodetide.core.capacity.back_off import note_provisioned
 from nodetide.core.capacity.fallback import carry_on_search, fail_over
 from nodetide.core.facts import Archived, DeletionRefused, Inspected, Sighting
-from nodetide.core.health.recipes import Recipes
+from nodetide.core.health.drift import Recipes
 from nodetide.core.machines.launch import note_landed
-from nodetide.core.machines.leases import may_call, may_still_land
-from nodetide.core.machines.lifecycle import move, write_off
-from nodetide.core.machines.registration import stop_waiting
-from nodetide.core.machines.release import end_keeping, give_back, wind_down
-from nodetide.core.schedulers.snapshots import is_head_silent
+from nodetide.core.machines.lifecycle import may_call, may_still_land, move, write_off
+from nodetide.core.machines.timeouts import enforce_deadlines
 from nodetide.core.state import Draft
-from nodetide.model.config.cluster import ClusterSpec
 from nodetide.model.reasons import Reason
 from nodetide.model.records.nodes import Machine, Node
 from nodetide.model.records.nodes import MachineState as S
@@ -40,13 +36,6 @@ def needs_point_read(machine: Machine, listed: Sighting | None, now: datetime) -
     return machine.state is S.DELETING or machine.landed_at is None or now > machine.landed_at + _LIST_LAG
 
 
-def idle_deadline(spec: ClusterSpec, node: Node) -> datetime | None:
-    is_idle = node.machine is not None and node.machine.state is S.READY and not (node.busy or node.machine.lent)
-    if spec.idles_out and is_idle and node.idle_since and node.pool in spec.pools:
-        return node.idle_since + spec.pools[node.pool].idle_timeout
-    return None
-
-
 def on_inspected(draft: Draft, fact: Inspected) -> None:
     recipes = Recipes(draft.cluster)
     for node in draft.known_nodes(fact.nodes):
@@ -55,7 +44,7 @@ def on_inspected(draft: Draft, fact: Inspected) -> None:
         if machine and machine.vm in fact.sightings:
             _believe(draft, node, machine, fact.sightings[machine.vm])
         if node.machine:
-            _enforce_deadlines(draft, node, node.machine, fact.running_requests)
+            enforce_deadlines(draft, node, node.machine, fact.running_requests)
         for machine in node.machines:
             if machine.state is S.DELETING and machine.vm in fact.sightings:
                 _see_out(draft, machine, fact.sightings[machine.vm])
@@ -98,31 +87,6 @@ def _why_vanished(machine: Machine) -> Reason:
 def _was_stopped_in_service(machine: Machine, seen: Sighting) -> bool:
     # Whoever debugs a kept machine may stop it.
     return machine.state is not S.KEPT and seen.asked_at > machine.timeline.get(S.READY, seen.asked_at)
-
-
-def _enforce_deadlines(draft: Draft, node: Node, machine: Machine, running: frozenset[str]) -> None:
-    idle_until = idle_deadline(draft.spec, node)
-    if is_head_silent(draft.head, draft.now) and not machine.reason:
-        stop_waiting(draft, node, machine)
-    if machine.is_starting and draft.now >= machine.boot_deadline and not _may_run_a_job(node, machine):
-        timeout = reasons.BOOT_TIMEOUT if machine.state is S.BOOTING else reasons.LAUNCH_TIMEOUT
-        write_off(draft, node, machine.reason or timeout)
-    elif machine.state is S.KEPT and (draft.cluster.deleting or draft.now >= (machine.kept_until or draft.now)):
-        end_keeping(draft, machine)
-        wind_down(draft, node)
-    elif node.wanted and draft.cluster.deleting:
-        give_back(draft, node, reasons.CLUSTER_DELETING)
-    elif node.wanted and not draft.spec.defines(node.name):
-        give_back(draft, node, reasons.undefined_node(draft.spec, node.name))
-    # The first nodes of a request wait for its last.
-    elif idle_until and draft.now >= idle_until and machine.request not in running:
-        pool = draft.pool(node.pool)
-        if pool.in_service - machine.offering.slots >= draft.spec.pools[node.pool].min:
-            give_back(draft, node, None)
-
-
-def _may_run_a_job(node: Node, machine: Machine) -> bool:
-    return node.busy and machine.state is not S.PLANNED
 
 
 def _see_out(draft: Draft, machine: Machine, seen: Sighting) -> None:

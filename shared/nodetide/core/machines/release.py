@@ -1,15 +1,17 @@
-"""Giving nodes back: drain before delete."""
+"""Releasing nodes: each is drained before it is deleted. One that an admin keeps for debugging waits for its time."""
 
 from datetime import datetime, timedelta
 
+from nodetide.core import reasons
 from nodetide.core.actions import Restart
 from nodetide.core.capacity.admission import drop_grant
 from nodetide.core.capacity.pool_size import shortfall
-from nodetide.core.facts import Activity, Released
+from nodetide.core.facts import Activity, Kept, Released, Surplus
 from nodetide.core.machines.lifecycle import move, retire, write_off
 from nodetide.core.state import Draft
 from nodetide.model.reasons import Reason
 from nodetide.model.records.nodes import Machine, MachineState, Node
+from nodetide.model.records.nodes import MachineState as S
 
 
 def on_released(draft: Draft, fact: Released) -> None:
@@ -71,10 +73,48 @@ def wind_down(draft: Draft, node: Node) -> None:
         draft.tell_head()
 
 
+def note_activity(draft: Draft, node: Node, at: datetime, busy: bool) -> None:
+    # Of two reports with the same time, busy wins: that mistake costs money, and the other a job.
+    if node.busy_as_of is not None and (at, busy) <= (node.busy_as_of, node.busy):
+        return
+    if node.busy and not busy:
+        node.idle_since = draft.now
+    node.busy, node.busy_as_of = busy, at
+
+
+def can_be_kept(node: Node) -> bool:
+    return node.machine is not None and node.machine.state not in (S.PLANNED, S.LAUNCHING)
+
+
+def is_kept(node: Node) -> bool:
+    return node.machine is not None and node.machine.state is S.KEPT
+
+
+def on_kept(draft: Draft, fact: Kept) -> None:
+    for node in draft.known_nodes(fact.nodes):
+        machine = node.machine
+        if machine is None or not can_be_kept(node) or draft.cluster.deleting:
+            continue
+        machine.closed |= machine.state is S.BOOTING
+        if machine.state is not S.KEPT:
+            move(draft, machine, S.KEPT)
+        machine.kept_until = fact.until
+        node.wanted = node.awaits_successor = False
+        node.reason = machine.reason = reasons.kept(fact.until)
+        draft.tell_head()
+
+
 def end_keeping(draft: Draft, machine: Machine) -> None:
     move(draft, machine, MachineState.DRAINING)
     machine.kept_until = draft.now
     draft.tell_head()
+
+
+def on_surplus(draft: Draft, fact: Surplus) -> None:
+    for node in draft.known_nodes(fact.nodes):
+        pool = draft.spec.pools.get(node.pool)
+        if pool and node.wanted and draft.pool(node.pool).in_service > pool.max:
+            give_back(draft, node, reasons.pool_full(node.pool, pool.max, pool.has_slots))
 
 
 def _note_closed(draft: Draft, node: Node, kept: Machine, fact: Released, at: datetime) -> None:
@@ -135,12 +175,3 @@ def _may_serve_a_later_resume(draft: Draft, machine: Machine | None, closed_at: 
 def _booted_before(draft: Draft, machine: Machine, head_time: datetime) -> bool:
     offset = timedelta(seconds=draft.head.clock_offset if draft.head else 0)
     return machine.enrolled_at is not None and machine.enrolled_at < head_time + offset
-
-
-def note_activity(draft: Draft, node: Node, at: datetime, busy: bool) -> None:
-    # Of two reports with the same time, busy wins: that mistake costs money, and the other a job.
-    if node.busy_as_of is not None and (at, busy) <= (node.busy_as_of, node.busy):
-        return
-    if node.busy and not busy:
-        node.idle_since = draft.now
-    node.busy, node.busy_as_of = busy, at

@@ -1,48 +1,17 @@
-"""Checks of a whole cluster: whether the ledger matches the machines, and what calls for an admin."""
+"""What has lasted too long and calls for an admin: a deletion, a drain, or a mass failure."""
 
 from collections import defaultdict
-from collections.abc import Collection, Iterator
+from collections.abc import Iterator
 from datetime import datetime, timedelta
 
-from nodetide.core.capacity.back_off import is_stale
-from nodetide.core.capacity.quotas import count_vm
-from nodetide.core.machines.lifecycle import OUT_OF_SERVICE
 from nodetide.core.schedulers.name_reuse import grace_period
 from nodetide.core.state import State
 from nodetide.model.hostlist import fold
 from nodetide.model.reasons import Reason
-from nodetide.model.records.nodes import Ledger, MachineState, PoolLedger, Room
+from nodetide.model.records.nodes import MachineState
 
 # We may not force these states to end, so their deadline raises an alarm.
 OVERDUE_AFTER = timedelta(minutes=15)
-
-
-def true_ledger(state: State, running: Collection[str], now: datetime) -> Ledger:
-    """The ledger as all node rows and the keys of the running requests say it should be."""
-    ledger = state.ledger.model_copy(deep=True)
-    ledger.revision, ledger.held, ledger.leaving = state.cluster.revision, Room(), Room()
-    for pool in ledger.pools.values():
-        pool.occupied, pool.draining, pool.vms = set(), set(), {}
-        pool.extra_slots = pool.extra_draining = 0
-    for machine in (machine for node in state.nodes.values() for machine in node.machines):
-        if machine.state is not MachineState.GONE:
-            ledger.held += machine.offering.room
-            count_vm(ledger.pools.setdefault(machine.pool, PoolLedger()), machine, +1)
-        if machine.state is MachineState.DELETING:
-            ledger.leaving += machine.offering.room
-        if not machine.is_leaving:
-            ledger.pools[machine.pool].occupied.add(machine.node)
-            ledger.pools[machine.pool].extra_slots += machine.offering.slots - 1
-        if machine.state in OUT_OF_SERVICE:
-            ledger.pools[machine.pool].draining.add(machine.node)
-            ledger.pools[machine.pool].extra_draining += machine.offering.slots - 1
-    searching = {node.name for node in state.nodes.values() if node.search}
-    for grant in ledger.grants:
-        if grant.request not in running:
-            grant.nodes &= searching
-    ledger.grants = [grant for grant in ledger.grants if grant.nodes]
-    ledger.set_aside = [entry for entry in ledger.set_aside if not is_stale(entry, now)]
-    return ledger
 
 
 def alarms(state: State, now: datetime) -> Iterator[Reason]:

@@ -14,7 +14,7 @@ from nodetide.model.api.status import Problem, Topic
 from nodetide.model.hostlist import expand, in_order
 from nodetide.model.names import pool_of
 from nodetide.model.reasons import Kind, Reason
-from nodetide.model.records.nodes import PoolLedger, SetAside
+from nodetide.model.records.ledger import PoolLedger, SetAside
 from nodetide.model.records.summary import Census
 
 # A head and the timer each speak once a minute. One beat may go missing.

@@ -5,6 +5,7 @@ from collections.abc import Iterable, Iterator, Sequence
 from datetime import datetime, timedelta
 from typing import NamedTuple
 
+from nodetide.model.api.status import Amount
 from nodetide.model.config.cluster import ClusterSpec
 from nodetide.model.records.nodes import Machine, Node
 from nodetide.model.records.nodes import MachineState as S
@@ -122,6 +123,14 @@ def meter(
 
 def floor(time: datetime, step: timedelta) -> datetime:
     return time - timedelta(microseconds=time.microsecond, seconds=int(time.timestamp()) % step.total_seconds())
+
+
+def amount_of(parts: Iterable[tuple[float, float | None]]) -> Amount:
+    """Each part is a quantity and its price. Nothing is known to cost nothing."""
+    used = [(quantity, price) for quantity, price in parts if quantity]
+    known = [quantity * price for quantity, price in used if price is not None]
+    money = round(sum(known), 6)
+    return Amount(total=money if len(known) == len(used) else None, at_least=money if known or not used else None)
 
 
 def _listing_of(tariff: Tariff) -> Kind:

@@ -6,7 +6,8 @@ from datetime import datetime
 
 from nodetide.core.state import State
 from nodetide.model.config.cluster import ClusterSpec
-from nodetide.model.records.nodes import Machine, PoolLedger
+from nodetide.model.records.ledger import PoolLedger
+from nodetide.model.records.nodes import Machine
 
 # Fewer fit into the write bucket at once, where single calls are as quick and need no binding.
 FEWEST_FOR_AUTO = 64

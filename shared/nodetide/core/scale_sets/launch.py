@@ -6,10 +6,9 @@ from nodetide.core import reasons
 from nodetide.core.actions import CreateSet
 from nodetide.core.azure.errors import cores_left, reach_of
 from nodetide.core.capacity.fallback import fail_over, skip_if_set_aside
-from nodetide.core.health.recipes import recipe_of
+from nodetide.core.health.drift import recipe_of
 from nodetide.core.machines.launch import PAUSE_AFTER_AMBIGUITY, is_launchable, note_landed
-from nodetide.core.machines.leases import LEASE, LEASE_MARGIN, may_call, may_still_land
-from nodetide.core.machines.lifecycle import move
+from nodetide.core.machines.lifecycle import LEASE, LEASE_MARGIN, may_call, may_still_land, move
 from nodetide.core.scale_sets.bulk import FEWEST_FOR_AUTO
 from nodetide.core.scale_sets.set_facts import (
     Gathered,

@@ -6,7 +6,7 @@ Used at once, it would hide the loss, and a return by name would take the next m
 from datetime import datetime, timedelta
 
 from nodetide.model.config.cluster import ClusterSpec
-from nodetide.model.records.nodes import Ledger, Losses, PoolLedger
+from nodetide.model.records.ledger import Ledger, Losses, PoolLedger
 
 _GRACE_PERIOD = timedelta(minutes=10)
 _TOGETHER = timedelta(minutes=1)

@@ -18,7 +18,8 @@ from nodetide.model.messages.events import NodeHealth, among
 from nodetide.model.messages.replies import Hold, Order
 from nodetide.model.names import pool_of
 from nodetide.model.reasons import Unmet
-from nodetide.model.records.nodes import Head, Machine, MachineState, Node
+from nodetide.model.records.cluster import Head
+from nodetide.model.records.nodes import Machine, MachineState, Node
 
 # A head service speaks once a minute.
 HEAD_SILENT_AFTER = timedelta(seconds=75)

@@ -10,7 +10,7 @@ from nodetide.head.slurm.commands import Release
 from nodetide.head.slurm.site import UNLESS_THE_SITE_HAS_ONE
 from nodetide.model.config.cluster import ClusterSpec, Pool
 from nodetide.model.hostlist import fold
-from nodetide.model.records.nodes import SizeFacts
+from nodetide.model.records.cluster import SizeFacts
 
 OLDEST_RELEASE = (22, 5)
 SHOWS_CLOUD_NODES_FROM, FORWARDS_TO_CLOUD_NODES_FROM, REQUEUES_ANY_JOB_FROM = (23, 2), (23, 11), (25, 5)

@@ -14,7 +14,8 @@ from nodetide.local.stand_in.files import Call, CloudFiles
 from nodetide.model.keys import derive_key
 from nodetide.sim.compute import arm
 from nodetide.sim.compute.arm import ArmError
-from nodetide.sim.compute.cloud import CloudModel, Page
+from nodetide.sim.compute.cloud import CloudModel
+from nodetide.sim.compute.virtual_machines import Page
 from nodetide.sim.compute.vm import AVAILABILITY_SET, DISK, NIC, PROXIMITY_GROUP, SCALE_SET, ModelVm
 
 _COMPUTE = "providers/Microsoft.Compute"

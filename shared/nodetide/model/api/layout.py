@@ -4,7 +4,7 @@ from pydantic import BaseModel
 
 from nodetide.model.config.cluster import ClusterSpec
 from nodetide.model.hostlist import Hosts
-from nodetide.model.records.nodes import SizeFacts
+from nodetide.model.records.cluster import SizeFacts
 
 
 class Layout(BaseModel):

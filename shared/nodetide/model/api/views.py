@@ -13,7 +13,10 @@ from nodetide.model.config.values import Duration
 from nodetide.model.hostlist import Hosts
 from nodetide.model.hostlist_syntax import MAX_HOSTS
 from nodetide.model.reasons import Reason, Unmet
-from nodetide.model.records.nodes import Log, MachineState, RequestState, SizeFacts
+from nodetide.model.records.cluster import SizeFacts
+from nodetide.model.records.history import Log
+from nodetide.model.records.nodes import MachineState
+from nodetide.model.records.requests import RequestState
 
 
 class ClusterView(ClusterSummary):

@@ -13,7 +13,7 @@ from pydantic import (
     model_validator,
 )
 
-from nodetide.model.config import pool_values, values
+from nodetide.model.config import values
 from nodetide.model.config.setup import Plan, Section, Setup, unless_given
 from nodetide.model.config.values import MAX_POOLS, MAX_SIZES, Scheduler
 from nodetide.model.names import node_name, number_of, pool_of
@@ -43,7 +43,7 @@ class Size(Section):
     price: values.Money | None = Field(None, description="Per hour, at regular priority.")
     spot_price: values.Money | None = Field(None, description="Per hour, as spot usually costs.")
     max_spot_price: values.Money | None = Field(None, description="Azure evicts a spot VM above this price.")
-    slots: pool_values.Slots | None = unless_given(None, "With this, the pool's counts, min and max are in slots.")
+    slots: values.Slots | None = unless_given(None, "With this, the pool's counts, min and max are in slots.")
 
     @model_validator(mode="before")
     @classmethod
@@ -87,12 +87,12 @@ class Pool(Setup):
     replace_at_once: values.Count | None = unless_given(
         None, "How many outdated nodes are replaced at a time. By default a tenth of the nodes, and at least 2."
     )
-    strategy: pool_values.Strategy | None = unless_given(None, "Chooses among mixes of sizes. With slots, price.")
-    shares: pool_values.Shares | None = unless_given(None, "For `weighted`. By default 0.7, 0.2, 0.05 and 0.05.")
-    attributes: pool_values.Attributes = unless_given({}, "What the scheduler is told that the nodes have.")
+    strategy: values.Strategy | None = unless_given(None, "Chooses among mixes of sizes. With slots, price.")
+    shares: values.Shares | None = unless_given(None, "For `weighted`. By default 0.7, 0.2, 0.05 and 0.05.")
+    attributes: values.Attributes = unless_given({}, "What the scheduler is told that the nodes have.")
     grace_period: values.Duration | None = unless_given(None, "For the scheduler to return a node. By default 10m.")
-    queue: pool_values.Queue | None = unless_given(None, "Grid Engine's queue for the nodes. By default all.q.")
-    host_group: pool_values.HostGroup | None = unless_given(None, "Grid Engine's. By default @CLUSTER-POOL.")
+    queue: values.Queue | None = unless_given(None, "Grid Engine's queue for the nodes. By default all.q.")
+    host_group: values.HostGroup | None = unless_given(None, "Grid Engine's. By default @CLUSTER-POOL.")
 
     @property
     def has_slots(self) -> bool:

@@ -1,5 +1,6 @@
 """The kinds of value in a cluster file, each read as people type it."""
 
+import math
 import re
 from collections.abc import Callable
 from datetime import timedelta
@@ -7,6 +8,7 @@ from typing import Annotated, Any, Literal
 
 from pydantic import AfterValidator, BeforeValidator, Field, PlainSerializer, PlainValidator, WithJsonSchema
 
+from nodetide.model.config import values
 from nodetide.model.names import MAX_NAME_LENGTH, NAME_PATTERN, is_name
 
 MAX_POOLS = 100
@@ -21,6 +23,9 @@ _IN_GALLERY = rf"{SEGMENT}/images/{SEGMENT}(/versions/{SEGMENT})?"
 _UNITS = {"d": 86400, "h": 3600, "m": 60, "s": 1}
 _DURATION_PART = r"(\d{1,15}(?:\.\d+)?) *(d(?:ays?)?|h(?:ours?)?|m(?:in(?:ute)?s?)?|s(?:ec(?:ond)?s?)?) *"
 _LONGEST_DURATION = timedelta(days=365)
+
+DEFAULT_SHARES = [0.7, 0.2, 0.05, 0.05]
+MAX_SLOTS = 1024
 
 
 def matching(pattern: str, complaint: str, tidy: Callable[[str], str] = str) -> AfterValidator:
@@ -139,5 +144,45 @@ SshPublicKey = Annotated[
     matching(
         r"ssh-(ed25519|rsa) [A-Za-z0-9+/]{4,4000}={0,3}( [^\r\n]{0,200})?",
         "must be the one line of an Ed25519 or RSA public key, as in ~/.ssh/id_ed25519.pub",
+    ),
+]
+
+
+def _attribute(value: Any) -> bool | int | float | str:
+    if isinstance(value, int) or (isinstance(value, float) and math.isfinite(value)):
+        return value
+    if isinstance(value, str) and re.fullmatch(r"[\w.:+/@-]{1,200}", value, re.ASCII):
+        return value
+    raise ValueError("must be a number, true, false, or one word of letters, digits and . : + / @ _ -")
+
+
+def _share(value: Any) -> Any:
+    is_percentage = isinstance(value, str) and re.fullmatch(r"\d{1,3}(\.\d+)? ?%", value)
+    return float(value[:-1]) / 100 if is_percentage else value
+
+
+Slots = Annotated[values.Count, Field(ge=1, le=MAX_SLOTS)]
+Strategy = Annotated[Literal["price", "capacity", "weighted"], BeforeValidator(values.lower_case)]
+Shares = Annotated[
+    list[Annotated[values.Money, Field(gt=0), BeforeValidator(_share)]],
+    Field(min_length=1, max_length=50),
+    BeforeValidator(values.as_list),
+]
+Attributes = Annotated[
+    dict[
+        Annotated[str, matching(r"(?a:[a-z_][\w.-]{0,63})", "must be a resource's name, such as ncpus")],
+        Annotated[
+            bool | int | float | str,
+            PlainValidator(_attribute),
+            WithJsonSchema({"type": ["boolean", "number", "string"]}),
+        ],
+    ],
+    Field(max_length=50),
+]
+Queue = Annotated[str, matching(r"(?a:\w[\w.-]{0,99})", "must be a queue's name, such as all.q")]
+HostGroup = Annotated[
+    str,
+    matching(
+        r"(?a:@\w[\w.-]{0,99})", "must be a host group's name, such as cloud", lambda name: "@" + name.removeprefix("@")
     ),
 ]

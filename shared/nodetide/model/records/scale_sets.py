@@ -6,7 +6,8 @@ from typing import Literal
 from pydantic import BaseModel
 
 from nodetide.model.reasons import Reason
-from nodetide.model.records.nodes import Budget, Machine, Offering
+from nodetide.model.records.ledger import Budget, Offering
+from nodetide.model.records.nodes import Machine
 
 
 class Batch(BaseModel):

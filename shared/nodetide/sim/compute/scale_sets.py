@@ -2,18 +2,16 @@
 
 import hashlib
 from collections.abc import Callable
-from typing import TYPE_CHECKING, Any, Literal
+from typing import Any, Literal
 
 from pydantic import BaseModel
 
 from nodetide.sim.compute import arm
 from nodetide.sim.compute.arm import ArmError
 from nodetide.sim.compute.set_request import read_set_request
+from nodetide.sim.compute.virtual_machines import VirtualMachines
 from nodetide.sim.compute.vm import SCALE_SET, ModelPart, ModelVm
 from nodetide.sim.compute.vm_request import VmRequest
-
-if TYPE_CHECKING:
-    from nodetide.sim.compute.cloud import CloudModel
 
 MOST_SETS = 2500
 
@@ -39,7 +37,7 @@ class ModelSet(BaseModel):
 
 
 class ScaleSets:
-    def __init__(self, model: "CloudModel") -> None:
+    def __init__(self, model: VirtualMachines) -> None:
         self._model = model
         self.all: dict[str, ModelSet] = {}
         # Creations that timed out, and are yet to take effect.

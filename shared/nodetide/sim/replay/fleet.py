@@ -9,11 +9,13 @@ from nodetide.core import facts
 from nodetide.core.actions import Create
 from nodetide.core.capacity.pool_size import top_ups
 from nodetide.core.decide import follow_rules
-from nodetide.core.machines.observe import idle_deadline
+from nodetide.core.machines.timeouts import idle_deadline
 from nodetide.core.reports.usage import billed_since
 from nodetide.core.state import Draft, State
 from nodetide.model.api.views import Enrolment, Report
-from nodetide.model.records.nodes import Cluster, Ledger, Machine, MachineState, Node
+from nodetide.model.records.cluster import Cluster
+from nodetide.model.records.ledger import Ledger
+from nodetide.model.records.nodes import Machine, MachineState, Node
 
 _START = datetime(2000, 1, 1, tzinfo=UTC)
 _ENROLMENT = Enrolment.model_validate({"credential_digest": "0" * 64, "address": "127.0.0.1"})

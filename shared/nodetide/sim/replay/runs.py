@@ -8,7 +8,7 @@ from statistics import fmean
 
 from pydantic import BaseModel
 
-from nodetide.model.records.nodes import Cluster
+from nodetide.model.records.cluster import Cluster
 from nodetide.sim.replay.fleet import Fleet
 from nodetide.sim.replay.scheduler import Scheduler
 from nodetide.sim.replay.shapes import Shape, shapes_of

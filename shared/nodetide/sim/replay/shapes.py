@@ -7,7 +7,8 @@ from dataclasses import dataclass
 from nodetide.core.capacity.offerings import millionths, offerings_of, price_of
 from nodetide.model.config.cluster import ClusterSpec
 from nodetide.model.errors import BadInput
-from nodetide.model.records.nodes import Cluster, Offering, Room, SizeFacts
+from nodetide.model.records.cluster import Cluster, SizeFacts
+from nodetide.model.records.ledger import Offering, Room
 from nodetide.sim.compute.catalogue import SKUS
 
 # From version 3 on, and in the GPU and HPC families, a size's name has its vCPUs, and then any constrained count.

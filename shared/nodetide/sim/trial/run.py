@@ -6,13 +6,14 @@ from dataclasses import dataclass
 from functools import partial
 from random import Random
 
-from nodetide.control.admin.dead_letters import replay
+from nodetide.control.admin.dead_letters import dead_letters, replay
 from nodetide.control.reports import queries
-from nodetide.control.triggers.poison_messages import collect_given_up, dead_letters
+from nodetide.control.triggers.poison_messages import collect_given_up
 from nodetide.model.config.cluster import ClusterSpec
 from nodetide.model.config.cluster_checks import parse_cluster
 from nodetide.model.records import rows
-from nodetide.model.records.nodes import MachineState, Room
+from nodetide.model.records.ledger import Room
+from nodetide.model.records.nodes import MachineState
 from nodetide.model.records.scale_sets import ScaleSet
 from nodetide.sim.compute.catalogue import SKUS
 from nodetide.sim.compute.faults import Faults

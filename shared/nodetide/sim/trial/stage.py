@@ -16,7 +16,8 @@ from nodetide.model.api.views import Claim, Enrolment, Report, Seat
 from nodetide.model.config.cluster import ClusterSpec
 from nodetide.model.messages import events, signing
 from nodetide.node.cloud_init import plan_in
-from nodetide.sim.compute.cloud import CloudModel, Seconds
+from nodetide.sim.compute.cloud import CloudModel
+from nodetide.sim.compute.virtual_machines import Seconds
 from nodetide.sim.compute.vm import ModelVm
 from nodetide.sim.memory import MemoryStore
 from nodetide.sim.trial.chaos import Exposed, Odds

@@ -7,7 +7,7 @@ from nodetide.adapters.vm_body import vm_body
 from nodetide.control.cloud.vm_spec import CLUSTER_TAG, DEPLOYMENT_TAG, NODE_TAG
 from nodetide.control.ports import NewVm
 from nodetide.core.capacity.offerings import offerings_of
-from nodetide.core.machines.leases import LEASE_MARGIN
+from nodetide.core.machines.lifecycle import LEASE_MARGIN
 from nodetide.sim.compute.catalogue import SKUS
 from nodetide.sim.compute.faults import REGIONAL_QUOTA, SPOT_QUOTA, Calls, Mishap, Shortage
 from nodetide.sim.compute.scale_sets import ModelSet

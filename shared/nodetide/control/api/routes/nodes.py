@@ -13,7 +13,9 @@ from nodetide.control.reports.why import node_logs, why
 from nodetide.model.api import views
 from nodetide.model.hostlist import expand
 from nodetide.model.records import rows
-from nodetide.model.records.nodes import Log, MachineState, Origin, RequestState
+from nodetide.model.records.history import Log
+from nodetide.model.records.nodes import MachineState
+from nodetide.model.records.requests import Origin, RequestState
 
 router = guarded_router("nodes and requests", "/clusters/{cluster}")
 

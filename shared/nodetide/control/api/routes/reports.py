@@ -15,7 +15,7 @@ from nodetide.control.reports.summary import last_census, metered_clusters
 from nodetide.model.api.reports import CostReport, HistoryEntry, UsageSeries
 from nodetide.model.hostlist import expand
 from nodetide.model.records import rows
-from nodetide.model.records.audit_log import AuditEntry
+from nodetide.model.records.history import AuditEntry
 
 router = guarded_router("reports")
 

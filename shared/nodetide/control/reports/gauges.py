@@ -1,4 +1,4 @@
-"""Nodes and their cost, from the last census that this process took of each cluster."""
+"""The metrics for nodes and their cost, from the last summary that this process made of each cluster."""
 
 import time
 from collections.abc import Iterator

@@ -1,10 +1,31 @@
-"""What the API and the alerts keep on record, in the history table."""
+"""What the history table holds besides past machines: logs, dead letters, the audit log and open alerts."""
 
 from datetime import datetime
+from typing import Literal
 
 from pydantic import BaseModel
 
 from nodetide.model.api.status import Problem
+
+
+class Log(BaseModel):
+    node: str
+    vm: str
+    time: datetime
+    source: Literal["agent", "console"]
+    # The one that failed, if any did.
+    step: str | None
+    text: str
+
+
+class DeadLetter(BaseModel):
+    id: str
+    time: datetime
+    queue: str
+    cluster: str | None
+    cause: str
+    size: int
+    body: str
 
 
 class AuditEntry(BaseModel):

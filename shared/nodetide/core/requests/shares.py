@@ -1,4 +1,4 @@
-"""A request in a pool that mixes its sizes: which portion each size gets, and again when one runs out."""
+"""A request in a pool that mixes its sizes: which share each size gets, and again when one runs out."""
 
 from collections.abc import Iterator
 from itertools import islice
@@ -10,7 +10,8 @@ from nodetide.core.capacity.mix import Choice, choose_mix
 from nodetide.core.capacity.offerings import offerings_of, price_of, shares_of
 from nodetide.core.state import Draft
 from nodetide.model.reasons import Reason
-from nodetide.model.records.nodes import Grant, Offering, Portion, Request
+from nodetide.model.records.ledger import Grant, Offering
+from nodetide.model.records.requests import Portion, Request
 
 
 def fill(draft: Draft, request: Request, pool: str, free_names: Iterator[str]) -> Reason | None:

@@ -1,0 +1,51 @@
+"""`validate` and `schema`, and reading the cluster file that any command is given."""
+
+from pathlib import Path
+from typing import Annotated
+
+import typer
+
+from nodetide.cli.files import read_limited
+from nodetide.cli.output import (
+    AsJson,
+    counted,
+    print_json,
+    say,
+)
+from nodetide.model.config.cluster import ClusterSpec
+from nodetide.model.config.cluster_file import ClusterFile
+from nodetide.model.config.yaml_file import MAX_FILE_BYTES, FaultyFile
+from nodetide.node.cloud_init import oversize_faults
+
+File = Annotated[Path, typer.Argument(metavar="FILE", help="A cluster file.", show_default=False)]
+
+
+def read_cluster(file: Path) -> ClusterFile:
+    read = ClusterFile(str(file), read_limited(file, MAX_FILE_BYTES))
+    if faults := list(oversize_faults(read.spec)):
+        raise FaultyFile(read.locate(faults))
+    return read
+
+
+def validate(file: File, as_json: AsJson = False) -> None:
+    """Check a cluster file offline, and report all its faults."""
+    try:
+        spec = read_cluster(file).spec
+    except FaultyFile as error:
+        if as_json:
+            print_json({"valid": False, "faults": error.faults})
+        raise
+    if as_json:
+        print_json({"valid": True, "faults": [], "cluster": spec})
+    else:
+        most = sum(pool.most_nodes for pool in spec.pools.values())
+        say(f"Cluster {spec.name} is valid: {counted(len(spec.pools), 'pool')}, up to {counted(most, 'node')}.")
+
+
+def schema(api: Annotated[bool, typer.Option("--api", help="Print the API's OpenAPI document.")] = False) -> None:
+    """Print the cluster file's JSON Schema."""
+    if api:
+        from nodetide.control.api.app import openapi_document
+
+        return print_json(openapi_document())
+    print_json({"$schema": "https://json-schema.org/draft/2020-12/schema"} | ClusterSpec.model_json_schema())

@@ -1,0 +1,42 @@
+"""The messages that an invocation sends: replies to the head node, and the next pass to itself."""
+
+from datetime import timedelta
+
+from nodetide.control.engine.store import ClusterRecords
+from nodetide.control.ports import Conflict
+from nodetide.model.messages.replies import Reply
+from nodetide.model.messages.signing import MAX_PAYLOAD_BYTES, sign
+from nodetide.model.messages.work import PassMessage
+from nodetide.model.names import WORK_QUEUE, reply_queue
+from nodetide.model.records import rows
+from nodetide.model.records.cluster import NextPass
+
+# A head that was away has no use for old replies: its next snapshot gets new ones.
+_REPLY_LIFETIME = 600
+
+
+def send_reply(records: ClusterRecords, reply: Reply) -> None:
+    payload = reply.model_dump_json(exclude_defaults=True).encode()
+    if len(payload) > MAX_PAYLOAD_BYTES:
+        for part in reply.halves():
+            send_reply(records, part)
+        return
+    # While two keys count, the head may have either.
+    for number, key in records.plane.head_keys(records.cluster()).items():
+        message = sign(payload, "reply", records.name, key, key_number=number)
+        records.plane.queues.send(reply_queue(records.name), message, lifetime=_REPLY_LIFETIME)
+
+
+def schedule_reconcile(records: ClusterRecords, delay: int, focused: bool) -> None:
+    # Each pass arranges the next. Skipping when one is already coming keeps such chains from multiplying.
+    coming = records.get(rows.NEXT_PASS, NextPass)
+    now = records.plane.runtime.now()
+    due_at = now + timedelta(seconds=delay)
+    if coming and now < coming.due_at <= due_at and (focused or not coming.is_focused):
+        return
+    message = PassMessage(cluster=records.name, focused=focused)
+    records.plane.queues.send(WORK_QUEUE, message.model_dump_json(), delay=delay)
+    try:
+        records.write({rows.NEXT_PASS: NextPass(due_at=due_at, is_focused=focused)})
+    except Conflict:
+        records.forget()

@@ -1,0 +1,50 @@
+"""When a machine is given up for time: `idle_timeout`, `boot_timeout`, and the end of `keep`.
+
+This decides an idle node's deletion only where the cluster has `scheduler: none`. Elsewhere the scheduler does:
+Slurm by its SuspendTime (`head/slurm/conf.py`), Grid Engine's service in `head/gridengine/roll.py`, and Symphony and
+LSF by returning the host. Each of these ends in `release.wind_down`.
+"""
+
+from datetime import datetime
+
+from nodetide.core import reasons
+from nodetide.core.machines.lifecycle import write_off
+from nodetide.core.machines.registration import stop_waiting
+from nodetide.core.machines.release import end_keeping, give_back, wind_down
+from nodetide.core.schedulers.snapshots import is_head_silent
+from nodetide.core.state import Draft
+from nodetide.model.config.cluster import ClusterSpec
+from nodetide.model.records.nodes import Machine, Node
+from nodetide.model.records.nodes import MachineState as S
+
+
+def idle_deadline(spec: ClusterSpec, node: Node) -> datetime | None:
+    is_idle = node.machine is not None and node.machine.state is S.READY and not (node.busy or node.machine.lent)
+    if spec.idles_out and is_idle and node.idle_since and node.pool in spec.pools:
+        return node.idle_since + spec.pools[node.pool].idle_timeout
+    return None
+
+
+def enforce_deadlines(draft: Draft, node: Node, machine: Machine, running: frozenset[str]) -> None:
+    idle_until = idle_deadline(draft.spec, node)
+    if is_head_silent(draft.head, draft.now) and not machine.reason:
+        stop_waiting(draft, node, machine)
+    if machine.is_starting and draft.now >= machine.boot_deadline and not _may_run_a_job(node, machine):
+        timeout = reasons.BOOT_TIMEOUT if machine.state is S.BOOTING else reasons.LAUNCH_TIMEOUT
+        write_off(draft, node, machine.reason or timeout)
+    elif machine.state is S.KEPT and (draft.cluster.deleting or draft.now >= (machine.kept_until or draft.now)):
+        end_keeping(draft, machine)
+        wind_down(draft, node)
+    elif node.wanted and draft.cluster.deleting:
+        give_back(draft, node, reasons.CLUSTER_DELETING)
+    elif node.wanted and not draft.spec.defines(node.name):
+        give_back(draft, node, reasons.undefined_node(draft.spec, node.name))
+    # The first nodes of a request wait for its last.
+    elif idle_until and draft.now >= idle_until and machine.request not in running:
+        pool = draft.pool(node.pool)
+        if pool.in_service - machine.offering.slots >= draft.spec.pools[node.pool].min:
+            give_back(draft, node, None)
+
+
+def _may_run_a_job(node: Node, machine: Machine) -> bool:
+    return node.busy and machine.state is not S.PLANNED
