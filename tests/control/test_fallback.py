@@ -186,6 +186,15 @@ def test_with_no_offering_left_the_head_is_told_to_hold_the_pool_until_one_may_b
     assert [reply.holds for reply in world.answers_to(off=ALL, held=ALL)] == [[]]
 
 
+@pytest.mark.parametrize("reads", range(4))
+def test_a_node_that_fails_while_a_snapshot_is_being_answered_is_not_given_up_without_the_pools_hold(reads):
+    world = short_of(Shortage(D4), scheduler="slurm", sizes=[D4])
+    world.post("scale-up", nodes="lab-cpu-1")
+    world.interrupt("store.read", lambda: world.wait(8), skip=reads)
+    reply = world.answers_to(starting="lab-cpu-1", off="lab-cpu-[2-10]")[-1]
+    assert ([order.do for order in reply.orders], [hold.pool for hold in reply.holds]) == (["lost"], ["cpu"])
+
+
 def test_why_gives_each_offering_that_was_tried_and_the_cause_after_the_vms_are_gone():
     world = short_of(Shortage(D4))
     world.cloud.faults.quotas["standardFSv2Family"] = 0

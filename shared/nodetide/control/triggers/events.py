@@ -1,6 +1,7 @@
 """Messages from the four inbound queues."""
 
 from collections.abc import Collection
+from dataclasses import replace
 from datetime import datetime
 
 from nodetide.control.context import Plane
@@ -142,7 +143,12 @@ def _on_snapshot(worker: Worker, event: events.NodeHealthEvent) -> None:
         else:
             worker.tell_in_batches(fact)
     state, now = records.state(snapshot.named_nodes()), worker.plane.runtime.now()
-    orders, holds = list(orders_for(state, snapshot)), list(holds_for(state, snapshot, now))
+    orders = list(orders_for(state, snapshot))
+    if any(order.do == "lost" for order in orders):
+        # The ledger was read before the nodes, and may lack the back-off that must reach the head with this order.
+        records.forget()
+        state = replace(state, ledger=records.state().ledger)
+    holds = list(holds_for(state, snapshot, now))
     fits = list(fits_for(state, snapshot, now, held=[hold.pool for hold in holds if hold.pool]))
     if state.cluster.spec.head_decides and (orders or holds or fits or snapshot.held):
         send_reply(worker.records, Reply(orders=orders, holds=holds, fits=fits, basis=event.time))
