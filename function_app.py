@@ -11,7 +11,7 @@ import azure.functions as func
 sys.path.insert(0, str(Path(__file__).parent / "shared"))
 
 from nodetide.adapters.settings import SERVICE_BUS_CONNECTION, STORAGE_CONNECTION, uses_service_bus
-from nodetide.adapters.wiring import answer_http, plane
+from nodetide.adapters.wiring import answer_http, context
 from nodetide.control.triggers.events import handle_event
 from nodetide.control.triggers.timers import reap_requests, reconcile_clusters
 from nodetide.control.triggers.work import handle_work
@@ -41,37 +41,37 @@ def delivery_of(message: Any) -> int:
 
 @on_queue(names.SCALE_UP_QUEUE)
 def scale_up(message: Message) -> None:
-    handle_event(plane(), names.SCALE_UP_QUEUE, message.get_body(), delivery_of(message))
+    handle_event(context(), names.SCALE_UP_QUEUE, message.get_body(), delivery_of(message))
 
 
 @on_queue(names.SCALE_DOWN_QUEUE)
 def scale_down(message: Message) -> None:
-    handle_event(plane(), names.SCALE_DOWN_QUEUE, message.get_body(), delivery_of(message))
+    handle_event(context(), names.SCALE_DOWN_QUEUE, message.get_body(), delivery_of(message))
 
 
 @on_queue(names.NODE_HEALTH_QUEUE)
 def node_health(message: Message) -> None:
-    handle_event(plane(), names.NODE_HEALTH_QUEUE, message.get_body(), delivery_of(message))
+    handle_event(context(), names.NODE_HEALTH_QUEUE, message.get_body(), delivery_of(message))
 
 
 @on_queue(names.FAILURE_QUEUE)
 def failure(message: Message) -> None:
-    handle_event(plane(), names.FAILURE_QUEUE, message.get_body(), delivery_of(message))
+    handle_event(context(), names.FAILURE_QUEUE, message.get_body(), delivery_of(message))
 
 
 @on_queue(names.WORK_QUEUE)
 def work(message: Message) -> None:
-    handle_work(plane(), message.get_body(), delivery_of(message), turnstile)
+    handle_work(context(), message.get_body(), delivery_of(message), turnstile)
 
 
 @app.timer_trigger("timer", schedule="0 * * * * *", use_monitor=False)
 def reconcile(timer: func.TimerRequest) -> None:
-    reconcile_clusters(plane())
+    reconcile_clusters(context())
 
 
 @app.timer_trigger("timer", schedule="30 * * * * *", use_monitor=False)
 def reap(timer: func.TimerRequest) -> None:
-    reap_requests(plane())
+    reap_requests(context())
 
 
 # Anonymous to the host, which knows only its own keys. Every route checks a credential itself.

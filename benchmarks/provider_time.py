@@ -50,7 +50,7 @@ def main() -> None:
             raise SystemExit("Not every machine came up.")
         report("getRequestStatus, all ready", lambda: factory.status(ids[0]))
         report("getReturnRequests", lambda: factory.wanted_back(machines))
-        report("requestReturnMachines", lambda: ids.append(factory.give_back(machines)["requestId"]), runs=1)
+        report("requestReturnMachines", lambda: ids.append(factory.return_machines(machines)["requestId"]), runs=1)
         report("getRequestStatus, while they go", lambda: factory.status(ids[1]))
 
 

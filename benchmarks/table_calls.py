@@ -13,7 +13,7 @@ import requests
 from busy_stack import BusyStack
 
 from nodetide.adapters import wiring
-from nodetide.control.context import Plane
+from nodetide.control.context import Context
 from nodetide.control.triggers import timers
 from nodetide.control.triggers.events import handle_event
 from nodetide.control.triggers.work import handle_work
@@ -23,7 +23,7 @@ _LONGEST_DELAY = 52
 
 
 @contextmanager
-def _counting(busy: BusyStack) -> Iterator[tuple[Plane, Counter[str]]]:
+def _counting(busy: BusyStack) -> Iterator[tuple[Context, Counter[str]]]:
     settings, counts, send = busy.stack.settings(), Counter[str](), requests.Session.request
     os.environ.update(settings.values | {"NODETIDE_LOG_LEVEL": "error"})
 
@@ -37,40 +37,40 @@ def _counting(busy: BusyStack) -> Iterator[tuple[Plane, Counter[str]]]:
     for worker in busy.workers:
         worker.suspend()
     try:
-        plane = wiring.plane()
-        _work(plane, _LONGEST_DELAY)
+        context = wiring.context()
+        _work(context, _LONGEST_DELAY)
         with patch.object(requests.Session, "request", counted):
-            yield plane, counts
+            yield context, counts
     finally:
         for worker in busy.workers:
             worker.resume()
 
 
-def _work(plane: Plane, seconds: float) -> None:
+def _work(context: Context, seconds: float) -> None:
     end = time.monotonic() + seconds
-    while (deliveries := plane.queues.receive(WORK_QUEUE, 1)) or time.monotonic() < end:
+    while (deliveries := context.queues.receive(WORK_QUEUE, 1)) or time.monotonic() < end:
         for delivery in deliveries:
             delivery.complete()
-            handle_work(plane, delivery.body)
+            handle_work(context, delivery.body)
         time.sleep(0.2)
 
 
 def count_calls(busy: BusyStack, node: str) -> tuple[dict[str, int], dict[str, int]]:
-    """Of a quiet minute. Then of one more node: its event, and the next two passes."""
+    """Of a quiet minute. Then of one more node: its event, and the next two reconciles."""
     busy.link("lab").identity()
-    with _counting(busy) as (plane, counts):
-        timers.reconcile_clusters(plane)
-        timers.reap_requests(plane)
-        _work(plane, _LONGEST_DELAY)
+    with _counting(busy) as (context, counts):
+        timers.reconcile_clusters(context)
+        timers.reap_requests(context)
+        _work(context, _LONGEST_DELAY)
         quiet = dict(counts)
         busy.post("lab", "scale-up", nodes=node)
         counts.clear()
-        (delivery,) = plane.queues.receive(SCALE_UP_QUEUE, 1)
+        (delivery,) = context.queues.receive(SCALE_UP_QUEUE, 1)
         delivery.complete()
-        handle_event(plane, SCALE_UP_QUEUE, delivery.body)
+        handle_event(context, SCALE_UP_QUEUE, delivery.body)
         for _ in range(2):
-            while not (deliveries := plane.queues.receive(WORK_QUEUE, 1)):
+            while not (deliveries := context.queues.receive(WORK_QUEUE, 1)):
                 time.sleep(0.1)
             deliveries[0].complete()
-            handle_work(plane, deliveries[0].body)
+            handle_work(context, deliveries[0].body)
         return quiet, dict(counts)

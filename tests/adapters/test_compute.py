@@ -16,7 +16,7 @@ from nodetide.local.stand_in.api import create_stand_in
 from nodetide.local.stand_in.files import CloudFiles
 from nodetide.model.config.setup import Plan, Setup
 from nodetide.model.records.cluster import SizeFacts
-from nodetide.model.records.ledger import Offering, Room
+from nodetide.model.records.ledger import Offering, Resources
 from nodetide.sim.compute.arm import ArmError
 from nodetide.sim.compute.cloud import CloudModel
 from nodetide.sim.compute.faults import Shortage
@@ -24,13 +24,13 @@ from tests.support import clusters
 from tests.support.stack import eventually
 
 GROUP = Group(clusters.SUBSCRIPTION, "nodes")
-SPOT = Offering(size="Standard_F2s_v2", zone="2", priority="spot", max_spot_price=0.05, room=Room())
+SPOT = Offering(size="Standard_F2s_v2", zone="2", priority="spot", max_spot_price=0.05, room=Resources())
 VM = NewVm("vm-1", "lab-cpu-1", clusters.spec().azure, SPOT, "a:b:c:1", clusters.KEY, {"owner": "us"}, "#cloud-config")
 NEAR = Grouping(GROUP, "proximity group", "near", {"owner": "us"}, "westeurope", None)
 SET = Grouping(GROUP, "availability set", "set", {"owner": "us"}, "westeurope", NEAR.id)
 WITH_EVERYTHING = replace(
     VM,
-    offering=Offering(size="Standard_HB120rs_v3", zone=None, priority="regular", room=Room()),
+    offering=Offering(size="Standard_HB120rs_v3", zone=None, priority="regular", room=Resources()),
     setup=Setup(
         data_disks=[{"path": "/data", "size_gb": 128}],
         os_disk={"size_gb": 64, "type": "Premium_LRS", "ephemeral": True},

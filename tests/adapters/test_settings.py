@@ -25,7 +25,7 @@ def sample(monkeypatch):
         ("AzureWebJobsStorage", "", "AzureWebJobsStorage__accountName"),
     ],
 )
-def test_a_faulty_setting_is_named_and_its_value_is_not(monkeypatch, name, value, complaint):
+def test_an_invalid_setting_is_named_and_its_value_is_not(monkeypatch, name, value, complaint):
     monkeypatch.setenv(name, value)
     with pytest.raises(BadInput, match=complaint) as caught:
         read_settings()

@@ -48,7 +48,7 @@ def test_every_route_turns_away_every_wrong_credential(api, tmp_path):
         "/agents": [f"own-{own.name}", plan_in(own.custom_data)["token"]],
         "/heads": [head_token(world.key)],
         "/sessions": [api.call("POST", "/tickets").json()["token"]],
-        None: [api.token("admin"), world.plane.admin_token],
+        None: [api.token("admin"), world.context.admin_token],
     }
     before, walked = world.stored(), list(routes(api))
     assert len(walked) > 40
@@ -120,7 +120,7 @@ def test_a_ticket_works_once_and_gives_the_page_at_most_an_operators_rights_for_
     assert api.call("GET", "/me", session).status_code == 401
 
 
-def test_every_change_is_in_the_trail_with_who_what_and_when(api):
+def test_every_change_is_in_the_audit_log_with_who_what_and_when(api):
     operator = api.token("operator:lab", name="operator-b")
     calls = [
         ("PUT", "/clusters/lab", "admin", clusters.document(max=5, idle_timeout="1d")),
@@ -147,13 +147,13 @@ def test_every_change_is_in_the_trail_with_who_what_and_when(api):
     assert len(api.get("/audit")) == 5 + len(changing)
 
 
-def test_a_change_that_cannot_be_put_in_the_trail_is_not_made(api):
+def test_a_change_that_cannot_be_put_in_the_audit_log_is_not_made(api):
     api.world.interrupt("history.commit", lambda: 1 / 0)
     answer = api.call("POST", "/clusters/lab/pause")
     assert (answer.status_code, answer.json()["status"], api.world.status().paused) == (500, 500, False)
 
 
-def test_the_trail_shows_force_behind_a_long_list_and_the_cluster_of_a_dead_letter(api):
+def test_the_audit_log_shows_force_behind_a_long_list_and_the_cluster_of_a_dead_letter(api):
     api.call("POST", "/clusters/lab/down", json={"nodes": ",".join(["lab-cpu-1"] * 300), "force": True})
     queue, message = api.world.message("failure", nodes="lab-cpu-1", reason="x")
     api.world.deliver((queue, message + b"x"))

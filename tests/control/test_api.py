@@ -74,7 +74,7 @@ def test_a_change_sent_again_under_its_key_gets_its_first_answer_for_a_day(api):
     assert rotate().json()["key_number"] == 3
     api.world.stall(86400)
     api.world.wait(3660, step=60)
-    assert api.world.plane.history.keys("_deployment", "receipt|") == []
+    assert api.world.context.history.keys("_deployment", "receipt|") == []
 
 
 def test_a_change_that_is_under_way_is_not_begun_again(api):
@@ -116,7 +116,7 @@ def test_two_admins_cannot_overwrite_each_other_unseen(api):
 
 def test_a_program_with_the_shared_token_applies_without_a_condition_as_it_always_could(api):
     api.call("PUT", "/clusters/lab", headers={"If-Match": "*"}, json=clusters.document(max=7))
-    assert api.call("PUT", "/clusters/lab", api.world.plane.admin_token, json=clusters.document()).status_code == 200
+    assert api.call("PUT", "/clusters/lab", api.world.context.admin_token, json=clusters.document()).status_code == 200
 
 
 @pytest.mark.parametrize("listed", ["clusters/lab/nodes", "clusters/lab/requests", "clusters/lab/history", "audit"])
@@ -157,7 +157,7 @@ def test_a_body_that_is_not_json_or_not_called_so_is_told_that(api, kind, body, 
     )
 
 
-def test_a_change_whose_receipt_is_lost_is_answered_and_never_made_again(api):
+def test_a_change_whose_idempotency_record_is_lost_is_answered_and_never_made_again(api):
     def fail():
         raise OperationFailed("The table is away.")
 

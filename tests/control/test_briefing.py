@@ -10,7 +10,7 @@ from nodetide.control.admin.clusters import apply_cluster
 from nodetide.control.reports.why import node_logs
 from nodetide.control.triggers.agents import Unauthorised
 from nodetide.model.api.views import Enrolment
-from nodetide.model.validation import Faulty
+from nodetide.model.validation import Invalid
 from nodetide.node.agent.peers import seal_of
 from nodetide.node.cloud_init import plan_in
 from tests.support.clusters import pool
@@ -34,9 +34,12 @@ def test_a_secret_reaches_its_own_pools_booting_machine_and_is_in_no_row_answer_
     with pytest.raises(Unauthorised):
         world.agent_of(cpu)
     world.enrol(cpu), world.enrol(gpu)
-    assert [[file["content"] for file in world.agent_of(vm).briefing()["files"]] for vm in (cpu, gpu)] == [[SECRET], []]
+    assert [[file["content"] for file in world.agent_of(vm).bootstrap_config()["files"]] for vm in (cpu, gpu)] == [
+        [SECRET],
+        [],
+    ]
     world.report(cpu)
-    assert world.agent_of(cpu).briefing()["files"] == []
+    assert world.agent_of(cpu).bootstrap_config()["files"] == []
     seen = json.dumps(world.stored()) + cpu.custom_data + world.cluster().model_dump_json()
     assert not any(form in seen for form in (SECRET, "munge key of"))
 
@@ -45,12 +48,12 @@ def test_a_cluster_that_was_read_back_can_be_applied_again_without_its_secrets()
     world = booting(files=[KEY_FILE])
     shown = world.cluster().spec
     assert world.apply(files=[KEY_FILE]).changes == []
-    apply_cluster(world.plane, shown.model_copy(update={"domain": "hpc.internal"}))
+    apply_cluster(world.context, shown.model_copy(update={"domain": "hpc.internal"}))
     world.enrol(world.vms()[0])
-    assert world.agent_of(world.vms()[0]).briefing()["files"][0]["content"] == SECRET
+    assert world.agent_of(world.vms()[0]).bootstrap_config()["files"][0]["content"] == SECRET
     world.apply()
-    with pytest.raises(Faulty, match="digest of no content"):
-        apply_cluster(world.plane, shown)
+    with pytest.raises(Invalid, match="digest of no content"):
+        apply_cluster(world.context, shown)
 
 
 def test_a_token_is_refused_once_someone_else_has_used_it_or_its_time_is_up():
@@ -64,9 +67,9 @@ def test_a_token_is_refused_once_someone_else_has_used_it_or_its_time_is_up():
         world.enrol(late)
 
 
-def test_an_agent_gets_seals_for_its_own_card_only_and_each_opens_for_one_reader():
+def test_an_agent_gets_seals_for_its_own_host_entry_only_and_each_opens_for_one_reader():
     world = World(domain="hpc.internal").start("lab-cpu-[1-3]")
-    first, second, third = (world.agent_of(vm).briefing() for vm in world.vms())
+    first, second, third = (world.agent_of(vm).bootstrap_config() for vm in world.vms())
     assert json.loads(third["card"])["names"] == ["lab-cpu-3.hpc.internal", "lab-cpu-3"]
     expected = [seal_of(third["card"].encode(), reader["key"].encode()) for reader in (first, second)]
     assert [peer["seal"] for peer in third["peers"]] == expected

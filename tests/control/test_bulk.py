@@ -7,10 +7,10 @@ import pytest
 from nodetide.control.admin import backups, commands
 from nodetide.control.admin.clusters import delete_cluster
 from nodetide.control.admin.orphans import Orphanage
-from nodetide.control.triggers.agents import Unauthorised, seat_for
+from nodetide.control.triggers.agents import Unauthorised, instance_slot_for
 from nodetide.model.api.views import Claim
 from nodetide.model.records import rows
-from nodetide.model.validation import Faulty
+from nodetide.model.validation import Invalid
 from nodetide.node.cloud_init import plan_in
 from nodetide.sim.compute.arm import ArmError
 from nodetide.sim.compute.faults import Shortage
@@ -88,7 +88,7 @@ def test_a_set_of_a_managed_image_holds_600():
 
 
 def test_a_pool_that_no_scale_set_can_serve_may_not_ask_for_bulk():
-    with pytest.raises(Faulty, match="launch: a Flexible scale set has no system-assigned identity"):
+    with pytest.raises(Invalid, match="launch: a Flexible scale set has no system-assigned identity"):
         clusters.spec(launch="bulk", general={"identity": "system"})
 
 
@@ -143,7 +143,7 @@ def test_a_partly_filled_set_falls_back(pause):
     assert entry.reason.message == f"Allocation failed: no capacity for {TWO_SIZES[0]}."
 
 
-def test_a_quota_with_room_for_some_is_used_up():
+def test_a_quota_that_allows_some_is_used_up():
     world = bulk(sizes=TWO_SIZES)
     world.cloud.faults.quotas["standardDSv5Family"] = 4 * 30 + 3
     world.up(80)
@@ -173,7 +173,7 @@ def test_auto_gives_bulk_up_where_no_instance_can_reach_the_app():
         True
     ]
 
-    commands.reset(world.plane, "lab", "cpu")
+    commands.reset(world.context, "lab", "cpu")
     world.up(64)
     world.wait(2)
     assert writes(world)["create_set"] == 1
@@ -261,7 +261,7 @@ def test_the_shared_token_gives_an_instance_only_its_own_machine(issuer):
     world.claim(own)
     world.enrol(own)
     assert claim(own, own.vm_id).status_code == 401
-    assert seat_for(world.plane, "lab", own.scale_set, Claim(name="stranger", vm_id="")).next == "stop"
+    assert instance_slot_for(world.context, "lab", own.scale_set, Claim(name="stranger", vm_id="")).next == "stop"
     world.seats[other.name] = world.claim(other).model_copy(update={"token": plan_in(other.custom_data)["token"]})
     with pytest.raises(Unauthorised):
         world.enrol(other)
@@ -279,7 +279,7 @@ def test_what_instances_leave_behind_is_swept_while_their_set_lives():
 
 def test_deleting_the_cluster_takes_its_sets():
     world = started(4)
-    delete_cluster(world.plane, "lab", force=False)
+    delete_cluster(world.context, "lab", force=False)
     world.wait(40)
     assert (world.vms(), world.cloud.sets.all, world.store.partitions["lab"]) == ([], {}, {})
 
@@ -299,7 +299,7 @@ def test_a_cluster_whose_group_is_missing_can_be_deleted(has_started):
     cloud.put = cloud.get = cloud.page = cloud.parts_page = cloud.sets.put = cloud.sets.get = missing
     world.up(4)
     world.wait(100, step=5)
-    delete_cluster(world.plane, "lab", force=True)
+    delete_cluster(world.context, "lab", force=True)
     world.wait(200, step=10)
     assert world.store.partitions["lab"] == {}
 
@@ -341,12 +341,12 @@ def test_an_instance_that_is_back_after_a_wrong_404_is_swept():
 
 def test_an_instance_whose_nodes_row_is_lost_is_an_orphan_and_a_backup_brings_it_back():
     world = started(3)
-    name, saved = world.nodes()["lab-cpu-1"].vm, backups.rows_after(world.plane, "records", "", "")
+    name, saved = world.nodes()["lab-cpu-1"].vm, backups.rows_after(world.context, "records", "", "")
     del world.store.partitions["lab"][rows.node_key("lab-cpu-1")]
     world.wait(130, step=5)
     assert world.cluster().orphans == [name]
-    backups.take_rows(world.plane, saved)
-    assert backups.finish_restore(world.plane, "lab").adopted == [name]
+    backups.take_rows(world.context, saved)
+    assert backups.finish_restore(world.context, "lab").adopted == [name]
     world.wait(70, step=5)
     assert (world.cluster().orphans, world.nodes()["lab-cpu-1"].vm) == ([], name)
 
@@ -358,29 +358,29 @@ def test_a_set_that_fell_short_and_lost_its_record_goes_with_its_cluster(pause):
     world.cloud.faults.shortages.append(Shortage(TWO_SIZES[0], left=3))
     world.up(6)
     world.wait(70, step=2)
-    saved = backups.rows_after(world.plane, "records", "", "")
+    saved = backups.rows_after(world.context, "records", "", "")
     world.store.partitions.clear()
-    backups.take_rows(world.plane, saved)
-    backups.finish_restore(world.plane, "lab")
-    delete_cluster(world.plane, "lab", force=True)
+    backups.take_rows(world.context, saved)
+    backups.finish_restore(world.context, "lab")
+    delete_cluster(world.context, "lab", force=True)
     world.wait(200, step=10)
     assert (world.vms(), world.cloud.sets.all, world.store.partitions["lab"]) == ([], {}, {})
 
 
 def test_after_the_tables_are_lost_no_instance_is_deleted_and_a_backup_names_their_nodes():
     world = started(3)
-    saved, before = backups.rows_after(world.plane, "records", "", ""), {n.name: n.vm for n in world.nodes().values()}
+    saved, before = backups.rows_after(world.context, "records", "", ""), {n.name: n.vm for n in world.nodes().values()}
     world.up(1)
     world.wait(8)
     world.store.partitions.clear()
-    backups.take_rows(world.plane, saved)
-    result = backups.finish_restore(world.plane, "lab")
+    backups.take_rows(world.context, saved)
+    result = backups.finish_restore(world.context, "lab")
     world.wait(200, step=10)
     assert ({n.name: n.vm for n in world.nodes().values()}, len(world.vms())) == (before, 4)
     assert list(result.left) == world.cluster().orphans
     assert "only a backup can say" in result.left[world.cluster().orphans[0]]
 
-    Orphanage(world.plane, "lab").delete(list(result.left))
+    Orphanage(world.context, "lab").delete(list(result.left))
     world.down("lab-cpu-[1-3]", force=True)
     world.wait(130, step=5)
     assert_nothing_is_left(world)

@@ -17,7 +17,7 @@ PRICED = [{"name": "Standard_D4s_v5", "price": 2, "spot_price": 0.5}]
 
 def report(world, hours_ago=1000, hours=1000, by="size"):
     since = world.runtime.now() - timedelta(hours=hours_ago)
-    return cost_report(world.plane, ["lab"], since, since + timedelta(hours=hours), by)
+    return cost_report(world.context, ["lab"], since, since + timedelta(hours=hours), by)
 
 
 def test_time_and_money_are_split_into_booting_busy_and_idle_and_outlast_the_cluster():
@@ -29,7 +29,7 @@ def test_time_and_money_are_split_into_booting_busy_and_idle_and_outlast_the_clu
     world.post("node-health", busy="lab-cpu-1")
     world.wait(5400, step=60)
     assert world.status().cost_per_hour.total == 4
-    delete_cluster(world.plane, "lab", force=True)
+    delete_cluster(world.context, "lab", force=True)
     world.wait(120, step=2)
     whole = report(world)
     assert whole.node_hours == pytest.approx({"booting": 0.2, "busy": 1.5, "idle": 1.5}, abs=0.005)
@@ -57,7 +57,7 @@ def test_a_missing_price_is_unknown_and_never_zero_until_the_file_gives_one():
         (None, None),
     ]
     now = world.runtime.now()
-    series = usage_series(world.plane, "lab", now - timedelta(minutes=30), now)
+    series = usage_series(world.context, "lab", now - timedelta(minutes=30), now)
     assert (set(series.cost_per_hour["idle"]), set(series.unpriced_nodes)) == ({2}, {1})
     world.apply(pools=pools(PRICED[0]))
     assert report(world).total_cost.total == pytest.approx(2.5, abs=0.01)
@@ -66,7 +66,7 @@ def test_a_missing_price_is_unknown_and_never_zero_until_the_file_gives_one():
     assert report(world).total_cost.total == pytest.approx(2.5, abs=0.01)
 
 
-def test_a_new_price_counts_from_its_day_on_and_days_without_a_pass_are_caught_up():
+def test_a_new_price_counts_from_its_day_on_and_days_without_a_reconcile_are_caught_up():
     world = World(sizes=PRICED, min=1)
     world.wait(10)
     world.stall(5 * 86400)
@@ -75,7 +75,7 @@ def test_a_new_price_counts_from_its_day_on_and_days_without_a_pass_are_caught_u
     world.wait(3600, step=60)
     assert report(world).total_cost.total == pytest.approx(120 * 2 + 10, abs=0.3)
     now = world.runtime.now()
-    series = usage_series(world.plane, "lab", now - timedelta(days=4), now)
+    series = usage_series(world.context, "lab", now - timedelta(days=4), now)
     assert (series.step_seconds, set(series.nodes["idle"])) == (1800, {1})
     assert (series.cost_per_hour["idle"][0], series.cost_per_hour["idle"][-1]) == pytest.approx((2, 10))
 
@@ -98,13 +98,13 @@ STEPS = {
     "down": lambda world: world.down("lab-cpu-1"),
     "an hour without passes": lambda world: world.stall(3601),
     "passes race": lambda world: world.interrupt("history.commit", world.reconcile),
-    "a pass dies": lambda world: world.crash_at("history.commit", skip=1),
+    "a reconcile dies": lambda world: world.crash_at("history.commit", skip=1),
 }
 
 
 @settings(max_examples=25)
 @given(st.lists(st.sampled_from(sorted(STEPS)), min_size=4, max_size=12))
-def test_the_meter_agrees_with_each_machines_own_life_whatever_befalls_the_passes(steps):
+def test_the_meter_agrees_with_each_machines_own_life_whatever_befalls_the_reconciles(steps):
     world = World(idle_timeout="1d").start("lab-cpu-[1-2]")
     for step in steps:
         STEPS[step](world)
@@ -118,7 +118,7 @@ def test_the_meter_agrees_with_each_machines_own_life_whatever_befalls_the_passe
     assert report(world, hours=1001).node_hours == pytest.approx(expected, abs=1 / 3600)
 
 
-def test_scaling_goes_on_when_the_census_cannot_be_kept():
+def test_scaling_goes_on_when_the_summary_cannot_be_kept():
     world = World()
     world.interrupt("history.read", fail)
     world.up(1)

@@ -16,7 +16,7 @@ def test_a_vm_that_fails_after_it_was_accepted_gives_azures_code_and_is_deleted(
     assert (world.requests()[-1].reason.kind, len(world.vms())) == ("capacity", 1)
 
 
-def test_a_definite_refusal_frees_the_room_at_once():
+def test_a_definite_refusal_frees_the_capacity_at_once():
     world = World()
     world.cloud.faults.quotas["standardDSv5Family"] = 0
     world.post("scale-up", nodes="lab-cpu-1")
@@ -36,7 +36,7 @@ def test_a_failed_set_up_is_the_requests_reason():
     assert (world.requests()[-1].reason.message, world.vms()) == ("no munge key", [])
 
 
-def test_a_node_given_back_while_it_boots_cancels_its_request():
+def test_a_node_released_while_it_boots_cancels_its_request():
     world = World()
     world.post("scale-up", nodes="lab-cpu-1")
     world.down("lab-cpu-1")

@@ -1,4 +1,4 @@
-"""Azure has no capacity or no quota: the next offering is tried, and the failed one is set aside."""
+"""Azure has no capacity or no quota: the next offering is tried, and the failed one is backed off."""
 
 import pytest
 
@@ -41,7 +41,7 @@ def test_a_size_that_runs_out_halfway_hands_the_rest_to_the_next_even_for_all_or
     assert (sorted(vm.size for vm in world.vms()), world.outcome()) == ([D4] * 2 + [F4] * 3, ("complete", 5, None))
 
 
-def test_later_requests_and_other_pools_skip_what_is_set_aside():
+def test_later_requests_and_other_pools_skip_what_is_backed_off():
     world = short_of(Shortage(D4), pools={"cpu": pool(sizes=[D4, F4]), "only": pool()})
     world.up(1)
     world.wait(15)
@@ -72,7 +72,7 @@ def test_when_the_time_is_up_one_probe_goes_first(recovered, then):
     assert (world.tried[1:], len(world.vms()), bool(world.cluster().set_aside)) == (then, 7, not recovered)
 
 
-def test_a_probe_that_is_given_back_makes_way_for_the_next():
+def test_a_probe_that_is_released_makes_way_for_the_next():
     world = short_of(Shortage(D4), capacity_timeout="10s")
     world.up(1)
     world.wait(20)
@@ -120,7 +120,7 @@ def test_a_burst_stops_calling_for_an_offering_that_was_refused():
     assert (world.tried.count(("D4s",)), len(world.vms())) == (8, 100)
 
 
-def test_the_next_offering_waits_for_the_failed_vms_room_and_respects_the_limit():
+def test_the_next_offering_waits_for_the_failed_vms_cores_and_respects_the_limit():
     world = short_of(Shortage(D4), sizes=[D4, D8, F4], limits={"max_cores": 4})
     most = []
     world.cloud.on_change = lambda _: most.append(len(world.vms()))
@@ -129,7 +129,7 @@ def test_the_next_offering_waits_for_the_failed_vms_room_and_respects_the_limit(
     assert (world.tried, max(most), world.outcome()) == ([("D4s",), ("F4s",)], 1, ("complete", 1, None))
 
 
-def test_a_node_that_is_given_back_between_offerings_gets_no_machine():
+def test_a_node_that_is_released_between_offerings_gets_no_machine():
     world = short_of(Shortage(D4), limits={"max_cores": 4})
     world.cloud.seconds.deletion = 30
     world.up(1)

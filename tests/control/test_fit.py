@@ -139,14 +139,14 @@ def test_a_job_past_a_limit_gets_the_figure_that_would_do(limits, words):
     assert ask_about(world, 4) == (1, None)
 
 
-def test_the_minimum_of_another_pool_never_makes_room():
+def test_the_minimum_of_another_pool_never_frees_capacity():
     world = World(scheduler="slurm", limits={"max_cores": 8}, pools={"cpu": pool(), "warm": pool(min=1)}).start(
         "lab-warm-1"
     )
     assert "of which the pools' min takes 4. Raise limits.max_cores to 12" in ask_about(world, 2)[1]
 
 
-def test_a_minimum_on_a_large_size_that_leaves_no_room_is_not_waited_for():
+def test_a_minimum_on_a_large_size_that_leaves_no_capacity_is_not_waited_for():
     world = slurm(sizes=[F4, F2], min=1, limits={"max_cores": 8}).start("lab-cpu-1")
     assert ask_about(world, 4, busy="lab-cpu-1")[1].startswith(
         "3 nodes need 6 cores, and the cluster's max_cores is 8, of which the pools' min takes 4. "
@@ -163,7 +163,7 @@ def test_a_job_that_only_waits_for_the_pools_busy_nodes_is_left_to_slurms_queue(
 def test_jobs_that_fit_only_after_others_go_on_one_by_one_and_may_use_idle_nodes():
     world = slurm(limits={"max_cores": 8}).start("lab-cpu-[1-3]")
     count, words = ask_about(world, 2, jobs=3, busy="lab-cpu-[1-3]")
-    assert (count, "of which 6 is in use. There is room when other nodes have gone" in words) == (0, True)
+    assert (count, "of which 6 is in use. It fits when other nodes have gone" in words) == (0, True)
     assert ask_about(world, 2, jobs=3, busy="lab-cpu-[1-2]", idle="lab-cpu-3")[0] == 1
     assert ask_about(world, 2, jobs=3, busy="lab-cpu-[1-3]", idle="lab-cpu-[4-5]")[0] == 0
     assert ask_about(world, 2, jobs=3, off="lab-cpu-[1-3]")[0] == 2

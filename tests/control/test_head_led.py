@@ -43,7 +43,7 @@ def test_a_snapshot_does_not_undo_up():
     assert world.snapshot(off=ALL) == [("wake", "lab-cpu-1"), ("wake", "lab-cpu-2")]
     assert world.vms() == []
 
-    # The hook's request uses the room that `up` was granted.
+    # The hook's request uses the reservation that `up` made.
     world.start("lab-cpu-[1-2]")
     assert [world.outcome(0), world.outcome(1)] == [("complete", 2, None)] * 2
 

@@ -1,4 +1,4 @@
-"""An ill machine is drained and replaced, unless the cause is shared."""
+"""An unhealthy machine is drained and replaced, unless the cause is shared."""
 
 import pytest
 
@@ -22,7 +22,7 @@ def replaced(world):
     return [int(name[-1]) for name, vm in world.first.items() if vm.name not in world.cloud.vms]
 
 
-def test_an_ill_node_is_drained_at_once_and_replaced_when_its_job_ends():
+def test_an_unhealthy_node_is_drained_at_once_and_replaced_when_its_job_ends():
     world = pool_of_six()
     world.post("node-health", busy="lab-cpu-2")
     say(world, "unhealthy", 2)
@@ -45,7 +45,7 @@ def test_a_node_that_recovers_by_its_next_check_stays():
     assert (replaced(world), world.nodes()["lab-cpu-2"].reason) == ([], None)
 
 
-def test_a_node_that_was_given_back_meanwhile_gets_no_successor():
+def test_a_node_that_was_released_meanwhile_gets_no_successor():
     world = pool_of_six()
     world.post("node-health", busy="lab-cpu-2")
     say(world, "unhealthy", 2)
@@ -75,7 +75,7 @@ def test_when_a_shared_cause_strikes_over_a_minute_none_is_replaced_and_all_retu
     assert (len(world.tried), world.cluster().alarms, set(world.states().values())) == (6, [], {"ready"})
 
 
-def test_a_node_that_stays_ill_after_the_others_recover_is_replaced():
+def test_a_node_that_stays_unhealthy_after_the_others_recover_is_replaced():
     world = pool_of_six()
     say(world, "unhealthy", 1, 2, 3, 4)
     world.wait(120, step=10)
@@ -92,7 +92,7 @@ def test_a_cause_that_spreads_slowly_is_seen_too():
     assert (replaced(world), len(world.cluster().alarms)) == ([1, 2], 1)
 
 
-def test_an_admin_can_give_the_ill_nodes_up():
+def test_an_admin_can_give_the_unhealthy_nodes_up():
     world = pool_of_six()
     say(world, "unhealthy", *range(1, 7))
     world.wait(5)
@@ -116,7 +116,7 @@ def test_events_that_call_much_of_a_pool_unhealthy_delete_nothing_and_can_be_tak
     assert (replaced(world), set(world.states().values())) == ([], {"ready"})
 
 
-def test_slurm_pauses_an_ill_node_reopens_it_and_closes_it_only_when_it_is_given_up():
+def test_slurm_pauses_an_unhealthy_node_reopens_it_and_closes_it_only_when_it_is_given_up():
     world = pool_of_six(scheduler="slurm")
 
     def orders(**paused):
@@ -132,7 +132,7 @@ def test_slurm_pauses_an_ill_node_reopens_it_and_closes_it_only_when_it_is_given
     assert (orders(paused="lab-cpu-2"), replaced(world)) == ([("close", "lab-cpu-2", False)], [])
 
 
-def test_a_change_that_cures_a_shared_cause_replaces_the_ill_nodes():
+def test_a_change_that_cures_a_shared_cause_replaces_the_unhealthy_nodes():
     world = pool_of_six(min=6, max=6, health={"checks": "false"})
     say(world, "unhealthy", *range(1, 7))
     world.wait(10)
@@ -142,7 +142,7 @@ def test_a_change_that_cures_a_shared_cause_replaces_the_ill_nodes():
 
 
 @pytest.mark.parametrize("agent_first", [False, True])
-def test_a_node_that_both_its_agent_and_an_event_found_ill_returns_only_when_both_say_so(agent_first):
+def test_a_node_that_both_its_agent_and_an_event_found_unhealthy_returns_only_when_both_say_so(agent_first):
     world = pool_of_six()
     world.post("node-health", unhealthy="lab-cpu-[1-5]")
     say(world, "unhealthy", 1)

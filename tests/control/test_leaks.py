@@ -6,7 +6,7 @@ from nodetide.control.admin.clusters import delete_cluster
 from nodetide.control.admin.orphans import Orphanage
 from nodetide.model.errors import NotFound
 from nodetide.model.records import rows
-from nodetide.model.records.ledger import Grant, Room
+from nodetide.model.records.ledger import Reservation, Resources
 from tests.support.world import World
 
 
@@ -45,7 +45,7 @@ def test_the_nic_and_disk_of_a_gone_machine_are_deleted_and_nobody_elses():
 def test_a_cluster_is_not_removed_before_its_leftovers(throttled):
     world = World().start("lab-cpu-1")
     world.cloud.faults.mishaps["leftovers"] = 1
-    delete_cluster(world.plane, "lab", force=False)
+    delete_cluster(world.context, "lab", force=False)
     world.interrupt(
         "cloud.parts_in", lambda: world.cloud.faults.throttled_until.update(read=world.cloud.clock() + throttled)
     )
@@ -61,13 +61,19 @@ def test_the_ledger_is_corrected(damage):
     if damage == "lost":
         records.write({}, [rows.LEDGER])
     else:
-        stale = Grant(request="none", pool="cpu", offering=state.nodes["lab-cpu-1"].machine.offering, nodes="lab-cpu-9")
+        stale = Reservation(
+            request="none", pool="cpu", offering=state.nodes["lab-cpu-1"].machine.offering, nodes="lab-cpu-9"
+        )
         records.write(
-            {rows.LEDGER: state.ledger.model_copy(update={"held": Room(cores=99), "pools": {}, "grants": [stale]})}
+            {rows.LEDGER: state.ledger.model_copy(update={"held": Resources(cores=99), "pools": {}, "grants": [stale]})}
         )
     world.reconcile()
     ledger = world.records().state().ledger
-    assert (ledger.held, ledger.pools["cpu"].occupied, ledger.grants) == (Room(cores=8), {"lab-cpu-1", "lab-cpu-2"}, [])
+    assert (ledger.held, ledger.pools["cpu"].occupied, ledger.grants) == (
+        Resources(cores=8),
+        {"lab-cpu-1", "lab-cpu-2"},
+        [],
+    )
 
 
 @pytest.mark.parametrize("step", range(14))
@@ -101,14 +107,16 @@ def restored():
     world.store.partitions["lab"] = backup
     world.wait(1000, step=20)
     assert (
-        world.cluster().orphans == [orphan.vm for orphan in Orphanage(world.plane, "lab").views()] == [*world.cloud.vms]
+        world.cluster().orphans
+        == [orphan.vm for orphan in Orphanage(world.context, "lab").views()]
+        == [*world.cloud.vms]
     )
     return world
 
 
 def test_adopted_vms_are_nodes_again_and_count_against_the_limits(restored):
     vms = [*restored.cloud.vms]
-    assert Orphanage(restored.plane, "lab").adopt(vms).done == vms
+    assert Orphanage(restored.context, "lab").adopt(vms).done == vms
     assert ([node.vm for node in restored.nodes().values()], restored.cluster().orphans) == (vms, [])
     assert restored.up(1).reason.code == "CoreLimitReached"
     restored.down("lab-cpu-[1-3]")
@@ -120,7 +128,7 @@ def test_an_orphan_that_cannot_be_a_node_is_refused_with_the_cause(restored):
     vms = [*restored.cloud.vms]
     restored.apply(max=2)
     restored.start("lab-cpu-1")
-    settled = Orphanage(restored.plane, "lab").adopt(vms)
+    settled = Orphanage(restored.context, "lab").adopt(vms)
     assert settled.done == [vms[1]]
     assert ["another machine" in settled.refused[vms[0]], "has no node" in settled.refused[vms[2]]] == [True, True]
 
@@ -128,7 +136,7 @@ def test_an_orphan_that_cannot_be_a_node_is_refused_with_the_cause(restored):
 def test_only_the_named_orphan_is_deleted_even_if_the_first_call_fails(restored):
     first, *others = restored.cloud.vms
     restored.cloud.faults.is_locked = True
-    assert "ScopeLocked" in Orphanage(restored.plane, "lab").delete([first]).refused[first]
+    assert "ScopeLocked" in Orphanage(restored.context, "lab").delete([first]).refused[first]
     restored.cloud.faults.is_locked = False
     restored.wait(130)
     assert [*restored.cloud.vms] == restored.cluster().orphans == others
@@ -137,4 +145,4 @@ def test_only_the_named_orphan_is_deleted_even_if_the_first_call_fails(restored)
 def test_a_vm_with_a_record_cannot_be_deleted_as_an_orphan():
     world = World().start("lab-cpu-1")
     with pytest.raises(NotFound, match="not an orphan"):
-        Orphanage(world.plane, "lab").delete([*world.cloud.vms])
+        Orphanage(world.context, "lab").delete([*world.cloud.vms])

@@ -31,7 +31,7 @@ def recalled(world, *held):
     return [(recall.node, recall.seconds_left) for recall in found]
 
 
-def give_back(world, **which):
+def release(world, **which):
     world.post("scale-down", returned=True, **which)
     world.wait(10)
 
@@ -53,11 +53,11 @@ def test_a_machine_that_we_want_back_is_recalled_and_stays_until_it_is_returned(
     assert (node, 530 < left < 545) == ("lab-cpu-2", True)
     world.wait(3600, step=60)
     assert (recalled(world), len(world.vms()), world.cluster().alarms[0].code) == ([(node, 0)], 2, "DrainOverdue")
-    give_back(world, nodes=node)
+    release(world, nodes=node)
     assert (recalled(world), list(world.states()), len(world.tried)) == ([], ["lab-cpu-1"], 2)
 
 
-def test_a_changed_image_and_a_shared_illness_recall_nothing():
+def test_a_changed_image_and_a_mass_failure_recall_nothing():
     world = holding(4)
     world.post("node-health", idle="lab-cpu-[1-4]")
     world.apply(scheduler="symphony", image="a:b:c:2")
@@ -70,7 +70,7 @@ def test_a_changed_image_and_a_shared_illness_recall_nothing():
 def test_a_returned_machine_that_was_last_reported_busy_waits_for_its_job():
     world = holding(1)
     world.post("node-health", busy="lab-cpu-1")
-    give_back(world, nodes="lab-cpu-1")
+    release(world, nodes="lab-cpu-1")
     assert (world.states(), recalled(world)) == ({"lab-cpu-1": "draining"}, [])
     world.post("node-health", idle="lab-cpu-1")
     world.wait(10)
@@ -85,7 +85,7 @@ def test_an_eviction_is_recalled_with_what_is_left_of_its_notice_until_it_is_ret
     assert (recalled(world), len(world.vms())) == ([("lab-cpu-1", 20)], 1)
     world.wait(600, step=30)
     assert recalled(world) == recalled(world, ("lab-cpu-1", None)) == [("lab-cpu-1", 0)]
-    give_back(world, vms=[vm.name])
+    release(world, vms=[vm.name])
     assert recalled(world) == []
 
 
@@ -96,7 +96,7 @@ def test_a_late_or_repeated_return_spares_the_nodes_next_machine():
     world.deliver(by_name)
     (new,) = (vm for vm in lend(world, 1, "b").vms() if vm is not old)
     world.deliver(by_name)
-    give_back(world, vms=[old.name])
+    release(world, vms=[old.name])
     assert world.vms() == [new]
     assert recalled(world, ("lab-cpu-1", old.name)) == recalled(world, ("lab-cpu-1", None)) == []
     assert [m.phase for progress in lending.progress_of(world.records(), "ab") for m in progress.machines] == ["ready"]
@@ -104,7 +104,7 @@ def test_a_late_or_repeated_return_spares_the_nodes_next_machine():
 
 def test_a_name_is_not_used_again_while_others_are_free():
     world = holding(2)
-    give_back(world, nodes="lab-cpu-[1-2]")
+    release(world, nodes="lab-cpu-[1-2]")
     assert list(lend(world, 2, "b").states()) == ["lab-cpu-3", "lab-cpu-4"]
 
 
@@ -121,7 +121,7 @@ def test_a_request_that_comes_too_late_starts_nothing_and_one_that_was_given_up_
     world = holding(2)
     lend(world, 1, "late", expires_at=world.runtime.now())
     assert world.outcome() == ("failed", 0, "RequestExpired")
-    give_back(world, request="a")
+    release(world, request="a")
     assert world.vms() == []
 
 
@@ -132,7 +132,7 @@ def test_a_requests_tags_and_values_reach_each_of_its_machines_even_after_a_fall
     lend(world, 1, tags={"rc_account": "risk"}, environment={"desk": "a b"})
     (vm,) = world.vms()
     world.enrol(vm)
-    assert (vm.tags["rc_account"], world.agent_of(vm).briefing()["environment"]) == ("risk", {"desk": "a b"})
+    assert (vm.tags["rc_account"], world.agent_of(vm).bootstrap_config()["environment"]) == ("risk", {"desk": "a b"})
     assert (world.requests()[0].tags, world.requests()[0].environment) == ({"rc_account": "risk"}, {"desk": "a b"})
 
 
@@ -149,7 +149,7 @@ def test_where_the_head_packs_a_daemon_waits_until_its_machine_is_borrowed():
     world.wait(60)
     (machine,) = overview(world.records(), with_machines=True).machines
     assert (machine.phase, world.daemons) == ("starting", set())
-    lending.borrow(world.plane, "lab", [machine.vm])
+    lending.borrow(world.context, "lab", [machine.vm])
     world.wait(2)
     world.down("lab-cpu-1")
     assert (world.daemons, world.states(), world.replies()) == ({machine.vm}, {"lab-cpu-1": "draining"}, [])
@@ -180,7 +180,7 @@ def test_a_host_that_only_looks_like_ours_is_never_called_gone():
     assert [bool(Host.model_validate(host).in_cluster("lab")) for host in hosts] == [False, True, True]
 
 
-@pytest.mark.parametrize("ending", [lambda world: give_back(world, nodes="lab-cpu-1"), lambda world: world.stall(660)])
+@pytest.mark.parametrize("ending", [lambda world: release(world, nodes="lab-cpu-1"), lambda world: world.stall(660)])
 def test_a_lost_hosts_name_rests_until_it_is_returned_or_its_grace_is_over(ending):
     world = holding(1, max=1, priority="spot")
     world.report(*world.vms(), "evicted")
@@ -193,7 +193,7 @@ def test_an_adopted_machine_is_on_loan_again():
     world = holding(1)
     del world.store.partitions["lab"][rows.node_key("lab-cpu-1")]
     world.stall(30)
-    Orphanage(world.plane, "lab").adopt([*world.cloud.vms])
+    Orphanage(world.context, "lab").adopt([*world.cloud.vms])
     world.down("lab-cpu-1")
     assert (world.states(), len(recalled(world))) == ({"lab-cpu-1": "draining"}, 1)
 

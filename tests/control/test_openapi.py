@@ -40,7 +40,7 @@ def url(api):
 def test_every_answer_is_as_the_document_says(api, url, tmp_path):
     (tmp_path / "schemathesis.toml").write_text(
         f"""
-        headers = {{Authorization = "Bearer {api.world.plane.admin_token}"}}
+        headers = {{Authorization = "Bearer {api.world.context.admin_token}"}}
         {SETTINGS}
         [[operations]]
         include-path-regex = "^/heads"

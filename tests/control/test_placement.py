@@ -1,7 +1,7 @@
 import pytest
 
 from nodetide.control.admin.clusters import delete_cluster
-from nodetide.model.validation import Faulty
+from nodetide.model.validation import Invalid
 from nodetide.sim.compute.faults import Shortage
 from tests.support import clusters
 from tests.support.world import World
@@ -50,12 +50,12 @@ def test_an_infiniband_pool_shares_one_set_which_is_made_again_if_lost_and_goes_
     near, availability_set = world.cloud.groupings.values()
     assert {vm.request.properties.availability_set.id for vm in world.vms()} == {availability_set.id}
     assert availability_set.within == near.id
-    delete_cluster(world.plane, "lab", force=False)
+    delete_cluster(world.context, "lab", force=False)
     world.wait(60)
     assert (world.cloud.groupings, world.store.partitions["lab"]) == ({}, {})
 
 
-def test_a_set_that_is_full_sets_no_other_pool_aside():
+def test_a_set_that_is_full_backs_no_other_pool_off():
     world = World(pools={"cpu": clusters.pool(**MPI), "loose": clusters.pool(sizes=[HPC])})
     world.cloud.faults.shortages.append(Shortage(HPC))
     world.up(1)
@@ -76,5 +76,5 @@ def test_a_set_that_is_full_sets_no_other_pool_aside():
     ],
 )
 def test_apply_refuses_a_size_that_cannot_do_what_the_set_up_asks(settings, words):
-    with pytest.raises(Faulty, match=words):
+    with pytest.raises(Invalid, match=words):
         World(**settings)

@@ -33,45 +33,45 @@ def test_a_message_is_retried_then_listed_with_its_cause_and_a_replay_does_its_w
     message = world.message("scale-up", nodes="lab-cpu-1")
     world.interrupt("store.", table_fails)
     with pytest.raises(OperationFailed):
-        handle_event(world.plane, *message, LAST_DELIVERY - 1)
-    assert dead_letters(world.plane) == []
+        handle_event(world.context, *message, LAST_DELIVERY - 1)
+    assert dead_letters(world.context) == []
 
     world.interrupt("store.", table_fails)
-    handle_event(world.plane, *message, LAST_DELIVERY)
-    (letter,) = dead_letters(world.plane)
+    handle_event(world.context, *message, LAST_DELIVERY)
+    (letter,) = dead_letters(world.context)
     assert (letter.cluster, letter.cause.endswith("Table storage failed: https://a/b?sig=...")) == ("lab", True)
 
-    assert replay(world.plane, [letter.id]).done == [letter.id]
+    assert replay(world.context, [letter.id]).done == [letter.id]
     deliver_waiting(world)
-    assert (len(world.vms()), dead_letters(world.plane)) == (1, [])
+    assert (len(world.vms()), dead_letters(world.context)) == (1, [])
 
 
-def test_a_pass_that_keeps_failing_is_listed_once():
+def test_a_reconcile_that_keeps_failing_is_listed_once():
     world = World()
     for _ in range(2):
         world.interrupt("store.", table_fails)
-        handle_work(world.plane, b'{"cluster": "lab"}', LAST_DELIVERY)
-    assert [(letter.queue, letter.cluster) for letter in dead_letters(world.plane)] == [("work", "lab")]
+        handle_work(world.context, b'{"cluster": "lab"}', LAST_DELIVERY)
+    assert [(letter.queue, letter.cluster) for letter in dead_letters(world.context)] == [("work", "lab")]
 
 
 def test_what_the_transport_gave_up_on_is_collected():
     world = World()
     world.queues.send("scale-up-poison", world.message("scale-up", nodes="lab-cpu-1")[1].decode())
-    timers.reap_requests(world.plane)
-    (letter,) = dead_letters(world.plane)
+    timers.reap_requests(world.context)
+    (letter,) = dead_letters(world.context)
     assert (letter.queue, letter.cluster, world.queues.messages["scale-up-poison"]) == ("scale-up", "lab", [])
 
 
 def test_a_message_that_is_still_invalid_stays_until_it_is_thrown_away():
     world = World()
     world.deliver(("scale-up", b"junk"))
-    (letter,) = dead_letters(world.plane)
-    assert "malformed" in replay(world.plane, [letter.id]).refused[letter.id]
+    (letter,) = dead_letters(world.context)
+    assert "malformed" in replay(world.context, [letter.id]).refused[letter.id]
     with pytest.raises(NotFound, match="nothing was done"):
-        discard(world.plane, [letter.id, "other"])
-    assert dead_letters(world.plane) == [letter]
-    discard(world.plane, [letter.id])
-    assert dead_letters(world.plane) == []
+        discard(world.context, [letter.id, "other"])
+    assert dead_letters(world.context) == [letter]
+    discard(world.context, [letter.id])
+    assert dead_letters(world.context) == []
 
 
 def test_a_replay_that_fails_again_at_once_is_not_lost():
@@ -80,9 +80,9 @@ def test_a_replay_that_fails_again_at_once_is_not_lost():
 
     def fail():
         world.interrupt("store.", table_fails)
-        handle_event(world.plane, *message, LAST_DELIVERY)
+        handle_event(world.context, *message, LAST_DELIVERY)
 
     fail()
     world.interrupt("history.commit", fail)
-    replay(world.plane, [dead_letters(world.plane)[0].id])
-    assert len(dead_letters(world.plane)) == 1
+    replay(world.context, [dead_letters(world.context)[0].id])
+    assert len(dead_letters(world.context)) == 1

@@ -45,7 +45,7 @@ class Cluster(RuleBasedStateMachine):
         self.send(at_once, "scale-up", pool="cpu", count=count, all_or_nothing=whole)
 
     @rule(nodes=names, failed=st.booleans(), at_once=st.booleans())
-    def give_back(self, nodes, failed, at_once):
+    def release(self, nodes, failed, at_once):
         if failed:
             self.send(at_once, "failure", nodes=nodes, reason="broken")
         else:
@@ -61,7 +61,7 @@ class Cluster(RuleBasedStateMachine):
             "replace": [Replace(nodes={f"lab-cpu-{which % MAX + 1}"})],
         }
         with suppress(Crash, NotFound, Refused):
-            getattr(commands, what)(self.world.plane, "lab", *arguments.get(what, []))
+            getattr(commands, what)(self.world.context, "lab", *arguments.get(what, []))
 
     def send(self, at_once, kind, **data):
         self.in_flight.append(self.world.message(kind, **data))
@@ -123,7 +123,7 @@ class Cluster(RuleBasedStateMachine):
             world.stop_interrupting()
             world.cloud.faults = type(world.cloud.faults)()
             self.jobs.clear()
-            commands.resume(world.plane, "lab")
+            commands.resume(world.context, "lab")
             for message in self.in_flight:
                 world.deliver(message)
             world.post("node-health", idle=f"lab-cpu-[1-{MAX}]")

@@ -11,7 +11,7 @@ from nodetide.control.triggers.agents import Unauthorised
 from nodetide.control.triggers.work import handle_work
 from nodetide.control.turnstile import Turnstile
 from nodetide.core.machines.lifecycle import LEASE, LEASE_MARGIN
-from nodetide.model.messages.work import PassMessage
+from nodetide.model.messages.work import WorkMessage
 from tests.support.world import Crash, World
 
 PAST_ALL_DOUBT = int((LEASE + LEASE_MARGIN).total_seconds()) + 15
@@ -69,7 +69,7 @@ def test_a_late_failure_of_an_old_machine_spares_its_successor():
     assert world.states() == {"lab-cpu-1": "ready"}
 
 
-def test_two_workers_cannot_both_take_the_last_room():
+def test_two_workers_cannot_both_take_the_last_cores():
     world = World(limits={"max_cores": 12})
     world.interrupt("store.commit", lambda: world.post("scale-up", nodes="lab-cpu-[4-5]"))
     world.post("scale-up", pool="cpu", count=3)
@@ -85,7 +85,7 @@ def test_a_limit_lowered_during_an_admission_holds():
     assert len(world.vms()) == 1
 
 
-def test_two_passes_do_not_both_top_up_the_minimum():
+def test_two_reconciles_do_not_both_top_up_the_minimum():
     world = World(min=2)
     world.interrupt("store.commit", world.reconcile)
     world.wait(5)
@@ -117,7 +117,7 @@ def test_a_stalled_workers_creation_that_lands_after_the_write_off_is_deleted():
         world.post("scale-down", nodes="lab-cpu-1")
         world.post("scale-up", nodes="lab-cpu-2")
         world.wait(100)
-        # Azure has said 404 many times, and the room is still held.
+        # Azure has said 404 many times, and the capacity is still held.
         assert world.states() == {"lab-cpu-1": "deleting"}
 
     world.interrupt("cloud.create", written_off_meanwhile)
@@ -227,7 +227,7 @@ def test_busy_vms_that_a_restored_table_does_not_know_raise_an_alarm_and_stay():
     assert queries.cluster_view(world.records()).orphans == unknown
 
 
-def test_a_vm_created_during_a_pass_is_no_orphan():
+def test_a_vm_created_during_a_reconcile_is_no_orphan():
     world = World()
     world.interrupt("cloud.vms_in", lambda: (world.post("scale-up", nodes="lab-cpu-1"), world.stall(5)))
     world.reconcile()
@@ -248,10 +248,10 @@ def test_the_reaper_ends_a_request_when_the_work_queue_is_dead():
     world = World(boot_timeout="1m")
     world.post("scale-up", nodes="lab-cpu-1")
     world.stall(359)
-    timers.reap_requests(world.plane)
+    timers.reap_requests(world.context)
     assert world.outcome()[0] == "running"
     world.stall(2)
-    timers.reap_requests(world.plane)
+    timers.reap_requests(world.context)
     assert (world.outcome(), world.states()) == (("failed", 0, "RequestTimeout"), {"lab-cpu-1": "deleting"})
 
 
@@ -281,15 +281,17 @@ def test_an_enrolment_token_serves_one_agent_until_the_boot_timeout():
         world.enrol(second)
 
 
-def test_passes_that_would_pile_up_in_one_process_become_one_later_pass():
+def test_passes_that_would_pile_up_in_one_process_become_one_later_reconcile():
     world, turnstile = World().start("lab-cpu-1"), Turnstile()
     world.wait(120, step=10)
 
     def run(reconcile):
-        handle_work(world.plane, PassMessage(cluster="lab", reconcile=reconcile).model_dump_json(), turnstile=turnstile)
+        handle_work(
+            world.context, WorkMessage(cluster="lab", reconcile=reconcile).model_dump_json(), turnstile=turnstile
+        )
 
     world.interrupt("store.scan", lambda: [run(reconcile) for reconcile in (False, True, False)])
     world.calls.clear()
     run(False)
-    queued = [PassMessage.model_validate_json(each.body).reconcile for each in world.queues.receive("work", 9)]
+    queued = [WorkMessage.model_validate_json(each.body).reconcile for each in world.queues.receive("work", 9)]
     assert (queued, "cloud.vms_in" in world.calls) == ([True], False)

@@ -56,7 +56,7 @@ def test_a_bad_message_changes_nothing_and_is_kept_once(make, cause):
     before = world.stored()
     for _ in range(2):
         world.deliver(("scale-up", make(world.key).encode()))
-    (letter,) = dead_letters(world.plane)
+    (letter,) = dead_letters(world.context)
     assert cause in letter.cause
     assert (world.stored(), world.vms()) == (before, [])
 
@@ -64,7 +64,7 @@ def test_a_bad_message_changes_nothing_and_is_kept_once(make, cause):
 def test_the_message_that_these_are_made_from_is_accepted():
     world = World()
     world.deliver(("scale-up", signed()(world.key).encode()))
-    assert (dead_letters(world.plane), len(world.vms())) == ([], 1)
+    assert (dead_letters(world.context), len(world.vms())) == ([], 1)
 
 
 def test_a_foreign_name_does_not_void_a_busy_report():
@@ -72,21 +72,21 @@ def test_a_foreign_name_does_not_void_a_busy_report():
     world.post("node-health", busy="login1,lab-cpu-1")
     world.post("node-health", busy="login1")
     assert world.nodes()["lab-cpu-1"].busy
-    assert [letter.cause for letter in dead_letters(world.plane)] == [
+    assert [letter.cause for letter in dead_letters(world.context)] == [
         "The event names no node of cluster lab, but login1."
     ]
 
 
 def test_a_deleted_clusters_key_does_not_speak_for_its_successor():
     world = World()
-    delete_cluster(world.plane, "lab", force=False)
+    delete_cluster(world.context, "lab", force=False)
     world.wait(2)
     world.apply()
     world.post("scale-up", nodes="lab-cpu-1")
-    assert "signature" in dead_letters(world.plane)[0].cause
+    assert "signature" in dead_letters(world.context)[0].cause
 
 
 def test_rubbish_on_the_work_queue_is_kept_too():
     world = World()
-    handle_work(world.plane, b"\xff")
-    assert [letter.queue for letter in dead_letters(world.plane)] == ["work"]
+    handle_work(world.context, b"\xff")
+    assert [letter.queue for letter in dead_letters(world.context)] == ["work"]

@@ -85,7 +85,7 @@ def test_a_node_that_the_scheduler_has_out_of_service_is_not_idle(world, state, 
 
 
 @pytest.mark.parametrize(("count", "code"), [(1, "NodesOutOfService"), (2, "PoolMaxReached")])
-def test_up_blames_a_reservation_only_where_max_has_room(world, count, code):
+def test_up_blames_a_reservation_only_where_max_is_not_reached(world, count, code):
     reserved = [{"nodes": "lab-cpu-2", "state": "maint", "reason": "reservation upgrade"}]
     world.snapshot(off="lab-cpu-2", unavailable="lab-cpu-2", out_of_service=reserved)
     reason = world.up(count).reason

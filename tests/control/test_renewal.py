@@ -36,7 +36,7 @@ def test_outdated_nodes_are_replaced_two_at_a_time_and_never_under_a_job():
     assert {vm.request.properties.storage_profile.image_reference.version for vm in world.vms()} == {"2"}
 
 
-def test_two_passes_at_once_replace_no_more_than_one_would():
+def test_two_reconciles_at_once_replace_no_more_than_one_would():
     world = running(8)
     world.apply(**NEW, replace_at_once=3)
     world.interrupt("store.commit", world.reconcile)
@@ -98,7 +98,7 @@ def test_lowering_max_or_removing_a_pool_drains_and_starts_no_successor():
 
 
 @pytest.mark.parametrize("least", [0, 8])
-def test_while_azure_has_no_room_for_new_machines_the_pool_keeps_its_old_ones(least):
+def test_while_azure_has_no_capacity_for_new_machines_the_pool_keeps_its_old_ones(least):
     world = running(8, min=least)
     world.cloud.faults.shortages.append(Shortage("Standard_D4s_v5"))
     world.apply(**NEW, min=least)

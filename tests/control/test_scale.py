@@ -10,10 +10,10 @@ import pytest
 from nodetide.control.cloud import rate_limits
 from nodetide.control.cloud.watch import misses_a_vm
 from nodetide.control.context import SharedPowerStates
-from nodetide.control.engine.executor import Worker
+from nodetide.control.engine.executor import Executor
 from nodetide.control.engine.store import ClusterRecords
 from nodetide.model.records import rows
-from nodetide.model.records.cluster import NextPass
+from nodetide.model.records.cluster import NextReconcile
 from tests.support.clusters import SUBSCRIPTION
 from tests.support.world import World
 
@@ -36,11 +36,11 @@ def test_a_quiet_minute_takes_the_same_messages_and_writes_whatever_the_size():
     assert minute(running(10)) == minute(running(600))
 
 
-def test_reconciliations_that_wait_for_their_turn_do_not_heap_up():
+def test_full_reconciles_that_wait_for_their_turn_do_not_heap_up():
     world = running(600)
     records = world.records()
-    records.get(rows.TURN, NextPass)
-    records.write({rows.TURN: NextPass(due_at=world.runtime.now() + timedelta(minutes=10))})
+    records.get(rows.TURN, NextReconcile)
+    records.write({rows.TURN: NextReconcile(due_at=world.runtime.now() + timedelta(minutes=10))})
     world.calls.clear()
     world.wait(595, step=5)
     assert "cloud.parts_in" not in world.calls
@@ -48,7 +48,7 @@ def test_reconciliations_that_wait_for_their_turn_do_not_heap_up():
     assert 1 <= world.calls.count("cloud.parts_in") <= 2
 
 
-def test_a_pass_lets_go_of_its_rows_without_the_garbage_collector():
+def test_a_reconcile_lets_go_of_its_rows_without_the_garbage_collector():
     def views():
         return sum(type(each) is ClusterRecords for each in gc.get_objects())
 
@@ -98,13 +98,13 @@ def test_a_vm_that_vanishes_is_missed_within_ten_seconds(second, launch, is_anot
 def test_a_single_call_need_not_wait_behind_a_burst():
     world = World(max=400, launch="single")
     world.post("scale-up", pool="cpu", count=400)
-    assert rate_limits.affordable(world.plane, "create", [SUBSCRIPTION] * 24, str) == []
-    assert rate_limits.affordable(world.plane, "create", [SUBSCRIPTION], str) == [SUBSCRIPTION]
+    assert rate_limits.affordable(world.context, "create", [SUBSCRIPTION] * 24, str) == []
+    assert rate_limits.affordable(world.context, "create", [SUBSCRIPTION], str) == [SUBSCRIPTION]
 
 
-def test_the_watch_makes_no_pass_while_no_vm_is_missing():
+def test_the_watch_makes_no_reconcile_while_no_vm_is_missing():
     world = running(600)
-    assert not misses_a_vm(Worker(world.plane, "lab"), pages=30)
+    assert not misses_a_vm(Executor(world.context, "lab"), pages=30)
 
 
 def test_the_clusters_of_a_subscription_share_one_list_of_power_states():
@@ -124,7 +124,7 @@ def test_the_clusters_of_a_subscription_share_one_list_of_power_states():
 def test_a_vm_that_runs_again_outlives_a_shared_list_that_calls_it_stopped():
     world = World(idle_timeout="1d").start("lab-cpu-1")
     (vm,) = world.vms()
-    world.plane.power_states[SUBSCRIPTION] = SharedPowerStates(world.runtime.now(), {vm.name})
+    world.context.power_states[SUBSCRIPTION] = SharedPowerStates(world.runtime.now(), {vm.name})
     world.calls.clear()
     world.reconcile()
     assert ("cloud.stopped_vms" in world.calls, world.states()) == (False, {"lab-cpu-1": "ready"})

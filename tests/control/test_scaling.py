@@ -1,11 +1,11 @@
-"""Asking for nodes and giving them back, on a cluster without a scheduler."""
+"""Asking for nodes and releasing them, on a cluster without a scheduler."""
 
 import pytest
 
 from nodetide.control.admin.clusters import Refused, delete_cluster
 from nodetide.control.reports.history import archived
 from nodetide.model.errors import BadInput
-from nodetide.model.validation import Faulty
+from nodetide.model.validation import Invalid
 from tests.support.clusters import pool
 from tests.support.world import World
 
@@ -20,7 +20,7 @@ def test_a_machine_goes_through_every_state_and_ends_in_the_history():
 
     assert world.outcome() == ("complete", 1, None)
     assert (world.vms(), world.nodes(), world.cloud.leftovers) == ([], {}, {})
-    timeline = archived(world.plane, "lab", [vm.name])[vm.name].timeline
+    timeline = archived(world.context, "lab", [vm.name])[vm.name].timeline
     assert list(timeline) == ["planned", "launching", "booting", "ready", "draining", "deleting", "gone"]
 
 
@@ -69,7 +69,7 @@ def test_a_spot_machine_counts_at_the_most_that_it_can_cost(prices, fitting):
     assert [vm.priority for vm in world.vms()] == ["spot"] * fitting
 
 
-def test_a_smaller_size_takes_the_room_that_the_first_leaves():
+def test_a_smaller_size_takes_the_cores_that_the_first_leaves():
     world = World(limits={"max_cores": 20}, sizes=["Standard_F16s_v2", "Standard_F4s_v2"])
     world.up(3)
     world.wait(5)
@@ -83,7 +83,7 @@ def test_limits_span_the_pools():
     assert world.outcome() == ("partial", 3, "CoreLimitReached")
 
 
-def test_a_request_waits_for_room_that_a_deletion_still_holds():
+def test_a_request_waits_for_capacity_that_a_deletion_still_holds():
     world = World(limits={"max_cores": 4}).start("lab-cpu-1")
     (old,) = world.vms()
     world.post("scale-down", nodes="lab-cpu-1")
@@ -117,7 +117,7 @@ def test_all_or_nothing_starts_nothing_that_cannot_fit(form):
     world.start("lab-cpu-[1-3]")
 
 
-def test_all_or_nothing_gives_back_its_own_nodes_when_one_fails():
+def test_all_or_nothing_releases_its_own_nodes_when_one_fails():
     world = World(boot_timeout="30s").start("lab-cpu-1")
     world.cloud.faults.mishaps["never-boots"] = 1
     world.post("scale-up", nodes="lab-cpu-[1-4]", all_or_nothing=True)
@@ -253,7 +253,7 @@ def test_applying_shows_what_changes_and_nothing_else():
 
 
 def test_a_size_that_azure_lacks_is_refused_with_a_suggestion():
-    with pytest.raises(Faulty, match=r"sizes\[0\]: Azure has no size .* Did you mean Standard_F16s_v2"):
+    with pytest.raises(Invalid, match=r"sizes\[0\]: Azure has no size .* Did you mean Standard_F16s_v2"):
         World(sizes=["Standard_F16_v2"])
 
 
@@ -268,10 +268,10 @@ def test_deleting_a_cluster_deletes_its_vms_first_and_spares_its_jobs():
     world = World(min=1).start("lab-cpu-[1-3]")
     world.post("node-health", busy="lab-cpu-2")
     with pytest.raises(Refused, match="Jobs are running on lab-cpu-2"):
-        delete_cluster(world.plane, "lab", force=False)
+        delete_cluster(world.context, "lab", force=False)
     assert len(world.vms()) == 3
 
-    delete_cluster(world.plane, "lab", force=True)
+    delete_cluster(world.context, "lab", force=True)
     world.post("scale-up", nodes="lab-cpu-5")
     assert world.outcome() == ("failed", 0, "ClusterDeleting")
     world.wait(10)
@@ -283,7 +283,7 @@ def test_two_slurm_clusters_cannot_have_nodes_that_a_hook_would_confuse(order):
     world = World()
     first, second = [{"name": "hpc", "pools": {"gpu-big": pool()}}, {"name": "hpc-gpu"}][::order]
     world.apply(scheduler="slurm", **first)
-    with pytest.raises(Faulty, match="pool gpu-big in cluster hpc would be taken for cluster hpc-gpu"):
+    with pytest.raises(Invalid, match="pool gpu-big in cluster hpc would be taken for cluster hpc-gpu"):
         world.apply(scheduler="slurm", **second)
     assert world.apply(scheduler="slurm", name="hpc-next").created
 

@@ -5,7 +5,7 @@ from collections import Counter
 import pytest
 
 from nodetide.control.admin.clusters import Refused
-from nodetide.model.validation import Faulty
+from nodetide.model.validation import Invalid
 from nodetide.sim.compute.faults import REGIONAL_QUOTA, Shortage
 from tests.support import clusters
 from tests.support.world import World
@@ -89,7 +89,7 @@ def test_when_all_sizes_run_out_the_request_ends_with_what_it_got_and_azures_wor
     assert (fleet(world), world.outcome()[:2], world.requests()[0].reason.kind) == ({16: 2}, ("partial", 32), "quota")
 
 
-def test_all_or_nothing_gives_back_a_mix_that_falls_short():
+def test_all_or_nothing_releases_a_mix_that_falls_short():
     world = weighted()
     world.cloud.faults.quotas[REGIONAL_QUOTA] = 32
     world.up(50, all_or_nothing=True)
@@ -144,7 +144,7 @@ def test_nodes_that_are_asked_for_by_name_stay_within_max_too():
     ],
 )
 def test_a_pool_that_cannot_be_mixed_is_refused(settings, words):
-    with pytest.raises(Faulty, match=words):
+    with pytest.raises(Invalid, match=words):
         clusters.spec(**{"max": 100} | settings)
 
 

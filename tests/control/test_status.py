@@ -27,7 +27,7 @@ def hook():
 
 def alerting(hook, form="json", **settings):
     world = World(**{"idle_timeout": "1d", "boot_timeout": "1m"} | settings)
-    world.plane = dataclasses.replace(world.plane, webhook=HttpWebhook(hook.url, form, "test"))
+    world.context = dataclasses.replace(world.context, webhook=HttpWebhook(hook.url, form, "test"))
     return world
 
 
@@ -54,7 +54,7 @@ def test_each_node_is_counted_under_one_condition():
         "draining": "lab-cpu-3",
         "kept": "lab-cpu-4",
     }
-    assert cpu.outlook == "2 on the way; room for 10 more"
+    assert cpu.outlook == "2 on the way; can start 10 more"
     assert [(each.subject, each.reason.code) for each in world.status().problems] == [
         ("lab-cpu-5", "HealthCheckFailed"),
         ("lab-cpu-9", "ScopeLocked"),
@@ -87,7 +87,7 @@ def test_a_shortage_that_a_fallback_covers_is_shown_and_is_no_problem():
 
 def cure(world):
     world.cloud.faults = Faults()
-    commands.reset(world.plane, "lab", "cpu")
+    commands.reset(world.context, "lab", "cpu")
 
 
 def lose_records(world):
@@ -100,11 +100,11 @@ INCIDENTS = {
     "capacity": ({"min": 1}, lambda world: world.cloud.faults.shortages.append(Shortage(SIZE)), cure),
     "quota": ({"min": 1}, lambda world: world.cloud.faults.quotas.update({REGIONAL_QUOTA: 0}), cure),
     "head-silent": ({"scheduler": "slurm"}, World.snapshot, World.snapshot),
-    "orphans": ({}, lose_records, lambda world: Orphanage(world.plane, "lab").adopt([*world.cloud.vms])),
+    "orphans": ({}, lose_records, lambda world: Orphanage(world.context, "lab").adopt([*world.cloud.vms])),
     "dead-letters": (
         {},
         lambda world: [world.deliver(("failure", rubbish)) for rubbish in (b"one", b"two")],
-        lambda world: discard(world.plane, [letter.id for letter in dead_letters(world.plane)]),
+        lambda world: discard(world.context, [letter.id for letter in dead_letters(world.context)]),
     ),
     "cost-limit": (
         {"sizes": [{"name": SIZE, "price": 2}], "limits": {"max_hourly_cost": 3}},
@@ -132,7 +132,7 @@ def test_an_incident_that_came_and_went_while_the_webhook_was_down_is_still_told
     world, hook.status = alerting(hook), 500
     world.deliver(("failure", b"rubbish"))
     world.wait(120, step=30)
-    discard(world.plane, [letter.id for letter in dead_letters(world.plane)])
+    discard(world.context, [letter.id for letter in dead_letters(world.context)])
     world.wait(120, step=30)
     hook.status = 200
     world.wait(180, step=30)

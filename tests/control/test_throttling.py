@@ -27,7 +27,7 @@ def refusals(monkeypatch):
 def test_bursts_from_separate_processes_stay_inside_the_buckets_up_and_down(refusals):
     world = World(max=450, idle_timeout="1d")
     for _ in range(3):
-        process = dataclasses.replace(world.plane, budget_rows={})
+        process = dataclasses.replace(world.context, budget_rows={})
         handle_event(process, *world.message("scale-up", pool="cpu", count=150))
     world.wait(36, step=3)
     assert len(world.vms()) == 450

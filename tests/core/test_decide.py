@@ -16,7 +16,7 @@ from nodetide.core.machines.lifecycle import LEGAL_MOVES
 from nodetide.core.state import State
 from nodetide.model.api.views import Enrolment, Report
 from nodetide.model.records.cluster import Cluster, SizeFacts
-from nodetide.model.records.ledger import Ledger, Room
+from nodetide.model.records.ledger import Ledger, Resources
 from nodetide.model.records.nodes import MachineState
 from nodetide.model.records.rows import request_key
 from tests.support import clusters
@@ -62,7 +62,7 @@ def any_fact(random, state, requests, now):
         facts.LaunchDue(nodes=NODES),
         facts.Kept(nodes=some[:1] * flip(), until=now + timedelta(seconds=30)),
         facts.Inspected(
-            nodes=some, sightings={m.vm: facts.Sighting(at, pick(seen), pick(ERRORS)) for m in machines if flip()}
+            nodes=some, observations={m.vm: facts.Observation(at, pick(seen), pick(ERRORS)) for m in machines if flip()}
         ),
     ]
     for machine in machines:
@@ -102,16 +102,18 @@ runs = given(any_cluster(), st.integers(0, 2**32).map(Random))
 def test_the_ledger_is_the_sum_of_the_machines_and_within_every_limit(cluster, random):
     for *_, state, requests in steps(cluster, random):
         ledger, machines = state.ledger, machines_of(state)
-        assert ledger.held == sum((m.offering.room for m in machines if m.state != "gone"), Room())
-        assert ledger.leaving == sum((m.offering.room for m in machines if m.state == "deleting"), Room())
+        assert ledger.held == sum((m.offering.room for m in machines if m.state != "gone"), Resources())
+        assert ledger.leaving == sum((m.offering.room for m in machines if m.state == "deleting"), Resources())
         staying = sorted(m.node for m in machines if not m.is_leaving)
         assert staying == sorted(name for pool in ledger.pools.values() for name in pool.occupied)
         assert len(staying) <= cluster.spec.pools["cpu"].max
         assert ledger.held.cores <= cluster.spec.limits.max_cores
         assert ledger.held.cost <= round(cluster.spec.limits.max_hourly_cost * 1e6)
         searching = {name for name, node in state.nodes.items() if node.search}
-        assert all(grant.nodes <= requests[grant.request].queued | searching for grant in ledger.grants)
-        assert searching <= {name for grant in ledger.grants for name in grant.nodes}
+        assert all(
+            reservation.nodes <= requests[reservation.request].queued | searching for reservation in ledger.grants
+        )
+        assert searching <= {name for reservation in ledger.grants for name in reservation.nodes}
         assert true_ledger(state, requests, START) == ledger.model_copy(update={"revision": 1})
 
 
@@ -127,7 +129,7 @@ def test_a_busy_machine_is_taken_only_by_force_by_its_scheduler_or_because_it_is
                     case facts.Activity():
                         assert not fact.busy and fact.at > node.busy_as_of and not cluster.spec.head_decides  # noqa: PT018
                     case _:
-                        assert fact.sightings[node.machine.vm].status in ("absent", "stopped")
+                        assert fact.observations[node.machine.vm].status in ("absent", "stopped")
 
 
 @runs
@@ -139,7 +141,7 @@ def test_every_call_to_azure_rests_on_a_row_of_the_same_commit(cluster, random):
                 assert action.lease in written[action.machine.vm].open_leases
             elif isinstance(action, actions.Delete):
                 assert written[action.machine.vm].state == "deleting"
-                assert fact.sightings[action.machine.vm].status not in ("absent", "foreign")
+                assert fact.observations[action.machine.vm].status not in ("absent", "foreign")
 
 
 @runs

@@ -86,7 +86,7 @@ def test_the_first_nodes_of_a_wide_job_wait_for_its_last_even_while_those_cannot
     assert packed([wide], five) == ({"cpu4": 5}, names, [])
 
 
-def test_idle_nodes_that_are_too_small_for_a_job_make_room_for_larger_ones():
+def test_idle_nodes_that_are_too_small_for_a_job_make_way_for_larger_ones():
     small = [host("a"), host("b")]
     assert packed([jobs(1, 32, per_host=ANY_SPREAD)], small, [size(4), size(16)], most=2) == (
         {},

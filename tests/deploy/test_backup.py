@@ -18,14 +18,14 @@ def saved_from(world):
     found = []
     for table in ("records", "history"):
         last = "", ""
-        while page := backups.rows_after(world.plane, table, *last):
+        while page := backups.rows_after(world.context, table, *last):
             found, last = found + page, (page[-1].partition, page[-1].key)
     return found
 
 
 def restore(world, saved):
-    backups.take_rows(world.plane, saved)
-    return backups.finish_restore(world.plane, "lab")
+    backups.take_rows(world.context, saved)
+    return backups.finish_restore(world.context, "lab")
 
 
 def lose_the_records(world):
@@ -118,7 +118,7 @@ def repacked(change):
 )
 def test_a_file_that_is_not_whole_is_refused(tmp_path, damage, words):
     world, file = World().start("lab-cpu-1"), tmp_path / "b.gz"
-    write_backup(file, backups.origin_of(world.plane), saved_from(world))
+    write_backup(file, backups.origin_of(world.context), saved_from(world))
     assert list(rows_in(file)) == saved_from(world)
     file.write_bytes(damage(file.read_bytes()))
     with pytest.raises(BadInput, match=words):

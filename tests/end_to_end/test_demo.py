@@ -26,7 +26,7 @@ def assert_nothing_is_left(scratch):
     assert (processes_of(scratch), list(scratch.iterdir())) == ([], [])
 
 
-def test_real_slurm_jobs_get_their_vms_and_give_them_back(scratch):
+def test_real_slurm_jobs_get_their_vms_and_release_them(scratch):
     demo = start_demo(scratch)
     results, progress = demo.communicate(timeout=400)
     assert demo.returncode == 0, progress

@@ -273,7 +273,7 @@ def test_a_contributor_is_told_that_roles_need_an_owner(admin, stack, tmp_path):
         ((*FIRST, "--package", __file__), "is not what `nodetide pack app` writes"),
     ],
 )
-def test_a_faulty_option_is_named_and_changes_nothing(admin, options, words):
+def test_an_invalid_option_is_named_and_changes_nothing(admin, options, words):
     before = admin.resources()
     assert words in admin.run("deploy", *options, "--yes", expect=2).stderr
     assert admin.resources() == before

@@ -66,7 +66,7 @@ def test_slots_are_planned_given_recalled_and_returned(stack):
         {"name": f"{m['name'].upper()}.corp"} for m in partly["machines"]
     ]
     for _ in range(2):
-        status = ended(factory, factory.give_back(hosts))
+        status = ended(factory, factory.return_machines(hosts))
         assert (status["status"], {m["status"] for m in status["machines"]}) == ("complete", {"terminated"})
     assert (stack.vms("risk"), factory.call("getReturnRequests", {}).answer["requests"]) == ([], [])
 
@@ -106,7 +106,7 @@ REFUSED = [
     ("requestReturnMachines", {"machines": [{"name": "head"}]}, "no such host: head"),
     ("getRequestStatus", {"requests": 5}, "must be a list"),
     ("getRequestStatus", {"requests": [{"requestId": "../../profile"}]}, "Unknown request id"),
-    ("getReturnRequests", b"\xff\xfe\xff", "The input is faulty"),
+    ("getReturnRequests", b"\xff\xfe\xff", "The input is invalid"),
 ]
 
 
@@ -126,7 +126,7 @@ def test_while_the_function_app_is_away_nothing_is_lost_and_no_host_is_called_go
 
         assert factory.call("getAvailableTemplates", {}).answer["templates"][0]["templateId"] == "cpu"
         assert factory.wanted_back([*machines, {"name": "away-cpu-9"}]) == []
-        asked, stale, back = factory.request("cpu", 1), factory.request("cpu", 5), factory.give_back([returned])
+        asked, stale, back = factory.request("cpu", 1), factory.request("cpu", 5), factory.return_machines([returned])
         assert {factory.status(each["requestId"])["status"] for each in (first, asked, stale, back)} == {"running"}
         ticket = stack.home / f"heads/away/tickets/{stale['requestId']}.json"
         stored = json.loads(ticket.read_text())

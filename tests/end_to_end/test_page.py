@@ -65,7 +65,7 @@ def test_the_first_screen_answers_the_three_questions_and_outside_text_stays_tex
     page = visit()
     for region, words in (
         ("What is broken?", MARKUP),
-        ("Why is a job", "room for 34 more"),
+        ("Why is a job", "can start 34 more"),
         ("costing", "1.50 per hour"),
     ):
         expect(page.get_by_role("region", name=region)).to_contain_text(words)

@@ -1,4 +1,4 @@
-"""Real Slurm, while its nodes fall ill, reboot and are outdated."""
+"""Real Slurm, while its nodes turn unhealthy, reboot and are outdated."""
 
 import re
 
@@ -45,7 +45,7 @@ def test_the_heads_hosts_file_has_the_nodes(site):
 
 def test_with_a_shared_cause_the_nodes_are_drained_and_kept_and_then_return(site, monkeypatch):
     before = [vm_of(site, node) for node in SHARED]
-    # Not through the command, whose start takes so long that they would not fall ill together.
+    # Not through the command, whose start takes so long that they would not turn unhealthy together.
     monkeypatch.setenv("NODETIDE_HOME", str(site.stack.home))
     for vm in before:
         Stack().inject(Fault(kind="bad-memory", target=vm))
@@ -67,7 +67,7 @@ def test_a_node_that_reboots_takes_jobs_again_on_the_same_machine(site):
     assert vm_of(site, SHARED[0]) == vm
 
 
-def test_an_ill_node_finishes_its_job_and_is_then_replaced(site):
+def test_an_unhealthy_node_finishes_its_job_and_is_then_replaced(site):
     old, job = vm_of(site, "lab-single-1"), site.submit("single", WAITING.format("finish"))
     eventually(lambda: site.job(job) == "RUNNING")
     site.stack.run("local", "fault", "bad-memory", old)

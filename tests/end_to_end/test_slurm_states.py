@@ -31,7 +31,7 @@ def site():
 def test_up_names_the_reservation_that_has_the_pools_nodes(site):
     reservation = ["ReservationName=upgrade", "StartTime=now", "Duration=60", "Users=root", "Flags=MAINT"]
     site.slurm.run("scontrol", "create", "reservation", *reservation, "Nodes=lab-reserved-[1-2]")
-    eventually(lambda: "room for" not in site.stack.json("status", "lab")["pools"][0]["outlook"], patience=20)
+    eventually(lambda: "can start" not in site.stack.json("status", "lab")["pools"][0]["outlook"], patience=20)
     reason = site.stack.json("up", "lab", "reserved", "--wait", expect=1)["reason"]
     assert (reason["code"], "reservation upgrade" in reason["message"]) == ("NodesOutOfService", True)
 

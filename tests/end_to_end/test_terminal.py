@@ -85,7 +85,7 @@ def test_watch_follows_a_pause(stack):
     paused = []
 
     def sees_the_pause(screen):
-        if "room for 10 more" in screen and not paused:
+        if "can start 10 more" in screen and not paused:
             paused.append(stack.run("cluster", "pause", "b", "--note", "Until Monday."))
         return "Monday" in screen
 

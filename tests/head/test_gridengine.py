@@ -172,11 +172,11 @@ def test_a_daemon_that_never_joins_is_a_boot_failure_and_opens_the_breaker(start
     cell.silent.update(f"lab-cpu-{number}" for number in range(1, 11))
     cell.submit()
     service.run(700, step=5)
-    # The fourth was asked for while the third was being given back.
+    # The fourth was asked for while the third was being released.
     assert (len(world.tried), world.vms(), world.why("1").reason.code) == (4, [], "BootBreakerOpen")
 
 
-def test_an_ill_node_is_disabled_and_returns_when_it_recovers(start):
+def test_an_unhealthy_node_is_disabled_and_returns_when_it_recovers(start):
     cell, world, service = start({"cpu": pool(min=3)})
     service.run(70)
     world.report(*world.vms(NODE), "unhealthy")

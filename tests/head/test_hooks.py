@@ -106,7 +106,7 @@ def test_what_a_hook_starts_can_be_stopped_although_slurm_blocks_signals(tmp_pat
     assert "SigBlk:\t0000000000000000" in status
 
 
-def test_a_damaged_entry_is_set_aside_and_holds_up_no_other(outbox, monkeypatch):
+def test_a_damaged_entry_is_backed_off_and_holds_up_no_other(outbox, monkeypatch):
     sent = []
     monkeypatch.setattr(Link, "send", lambda _, event: sent.append(event.type))
     outbox.keep("{")

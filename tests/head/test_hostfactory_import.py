@@ -27,7 +27,7 @@ def test_the_pools_make_a_valid_cluster_and_what_is_left_out_is_listed(tmp_path,
     assert pool_name_for("Large_Memory") == "large-memory"
 
 
-def test_one_faulty_value_costs_only_itself_and_no_two_templates_share_a_pool():
+def test_one_invalid_value_costs_only_itself_and_no_two_templates_share_a_pool():
     sound = {"templateId": "a", "maxNumber": "4", "vmType": "standard_d2s_v5, Standard_D4s_v5", "imageId": "a:b:c:1"}
     odd = {
         "templateId": "A",

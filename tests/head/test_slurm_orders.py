@@ -281,7 +281,7 @@ def test_a_hold_outlasts_a_restart_spares_an_admins_drain_and_ends_with_no_furth
     assert head.commands.updates == ["State=DOWN", "State=IDLE"]
 
 
-def test_an_ill_node_is_paused_and_reopened_but_an_admins_drain_is_left_as_it_is(head):
+def test_an_unhealthy_node_is_paused_and_reopened_but_an_admins_drain_is_left_as_it_is(head):
     def pause():
         reply = head.order("close", 1)
         reply.orders[0].may_recover = True

@@ -12,8 +12,8 @@ from nodetide.cli.clusters.validate import schema
 from nodetide.model.config.cluster import ClusterSpec
 from nodetide.model.config.cluster_checks import parse_cluster
 from nodetide.model.config.cluster_file import ClusterFile
-from nodetide.model.config.yaml_file import FaultyFile
-from nodetide.model.validation import Faulty
+from nodetide.model.config.yaml_file import InvalidFile
+from nodetide.model.validation import Invalid
 from tests.support import clusters
 from tests.support.clusters import PROJECT
 
@@ -42,8 +42,8 @@ def read(content):
     return ClusterFile("lab.yaml", content if isinstance(content, bytes) else content.encode()).spec
 
 
-def faults(content):
-    with pytest.raises(FaultyFile) as caught:
+def errors(content):
+    with pytest.raises(InvalidFile) as caught:
         read(content)
     return str(caught.value).splitlines()
 
@@ -83,7 +83,7 @@ def test_all_faults_come_at_once_each_with_its_line():
     text += "    min: 101\n    max: 7\n    azure: {locaton: x}\nlimits: {max_hourly_cost: 5}\n"
     price = "needs a price, because limits.max_hourly_cost is set: {name: SIZE, price: 0.77}"
     price += ". `nodetide prices` fills them in"
-    assert faults(text) == [
+    assert errors(text) == [
         "lab.yaml:2: schedular: unknown key. Did you mean scheduler?",
         f"lab.yaml:11: pools.cpu.sizes[0]: {price}",
         f"lab.yaml:11: pools.cpu.sizes[1]: {price}",
@@ -118,15 +118,15 @@ REFUSED = {
 
 
 @pytest.mark.parametrize(("content", "expected"), REFUSED.values(), ids=REFUSED)
-def test_a_faulty_file_gets_its_cause(content, expected):
-    (fault,) = faults(content)
-    assert re.match(f"lab.yaml{expected}", fault), fault
+def test_an_invalid_file_gets_its_cause(content, expected):
+    (field_error,) = errors(content)
+    assert re.match(f"lab.yaml{expected}", field_error), field_error
 
 
 def test_a_private_key_pasted_by_mistake_is_not_printed():
-    (fault,) = faults(CLEAN.replace(clusters.KEY, "BEGIN OPENSSH PRIVATE KEY hunter2"))
-    assert "public key" in fault
-    assert "hunter2" not in fault
+    (field_error,) = errors(CLEAN.replace(clusters.KEY, "BEGIN OPENSSH PRIVATE KEY hunter2"))
+    assert "public key" in field_error
+    assert "hunter2" not in field_error
 
 
 anything = st.recursive(
@@ -145,7 +145,7 @@ def test_any_value_anywhere_is_accepted_whole_or_refused_as_a_fault(data):
     section[data.draw(st.sampled_from(list(section)))] = data.draw(anything)
     try:
         spec = parse_cluster(document)
-    except Faulty:
+    except Invalid:
         return
     assert ClusterSpec.model_validate_json(spec.model_dump_json()) == spec
 
@@ -166,5 +166,5 @@ def test_each_example_is_valid_for_nodetide_and_for_the_schema(path):
 
 def test_a_decimal_comma_is_named():
     text = (clusters.PROJECT / "examples/slurm.yaml").read_text().replace("price: 0.78", "price: 0,78")
-    with pytest.raises(FaultyFile, match="decimal with a point"):
+    with pytest.raises(InvalidFile, match="decimal with a point"):
         ClusterFile("lab.yaml", text.encode())

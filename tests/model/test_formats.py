@@ -7,7 +7,7 @@ from pathlib import Path
 
 import pytest
 
-from nodetide.core.health.drift import recipe_of
+from nodetide.core.health.drift import config_hashes_of
 from nodetide.head.gridengine import roll
 from nodetide.head.hostfactory.tickets import Ticket
 from nodetide.head.slurm.memory import Memory
@@ -16,18 +16,21 @@ from nodetide.model.errors import OperationFailed
 from nodetide.model.keys import derive_key
 from nodetide.model.messages import events, signing
 from nodetide.model.messages.replies import Reply
-from nodetide.model.messages.work import PassMessage
+from nodetide.model.messages.work import WorkMessage
 from nodetide.model.records import rows
 from nodetide.model.records.cluster import Cluster, Orphans
 
+RENAMED = {"Census": "Summary", "NextPass": "NextReconcile", "Receipt": "IdempotencyRecord"}
 RECORDS = {
     name: shape
     for found in pkgutil.iter_modules(records.__path__, f"{records.__name__}.")
     for name, shape in vars(import_module(found.name)).items()
 }
+# The samples name each record as its class was called then.
+RECORDS |= {then: RECORDS[now] for then, now in RENAMED.items()}
 SHAPES = {
     "reply": Reply,
-    "work": PassMessage,
+    "work": WorkMessage,
     "slurm_memory": Memory,
     "gridengine_memory": roll.Memory,
     "ticket": Ticket,
@@ -67,9 +70,9 @@ def test_a_cluster_that_uses_no_newer_key_is_still_shown_as_the_first_release_ca
             assert now.keys() - then.keys() <= {"capacity_timeout"}
 
 
-def test_the_recipes_of_stored_machines_still_match_so_that_an_upgrade_replaces_no_node():
+def test_the_configuration_hashes_of_stored_machines_still_match_so_that_an_upgrade_replaces_no_node():
     cluster, node = (next(r["body"] for r in STORED[1]["rows"] if r["record"] == n) for n in ("Cluster", "Node"))
-    assert recipe_of(Cluster.model_validate(cluster).spec, "cpu") == node["machines"][0]["recipe"]
+    assert config_hashes_of(Cluster.model_validate(cluster).spec, "cpu") == node["machines"][0]["recipe"]
 
 
 def test_an_older_row_passes_through_the_migrations(monkeypatch):

@@ -8,7 +8,7 @@ import pytest
 
 from nodetide.cli.clusters.validate import validate
 from nodetide.model.config.cluster_file import ClusterFile
-from nodetide.model.config.yaml_file import FaultyFile
+from nodetide.model.config.yaml_file import InvalidFile
 from tests.support import clusters
 
 # Eleven lines. What a test adds begins on line 12.
@@ -149,15 +149,15 @@ REFUSED = {
 
 @pytest.mark.parametrize(("text", "expected"), REFUSED.items(), ids=range(len(REFUSED)))
 def test_what_can_be_known_beforehand_is_refused_with_its_line(read, text, expected):
-    with pytest.raises(FaultyFile) as caught:
+    with pytest.raises(InvalidFile) as caught:
         read(text + "\n", empty=b"", **FILES)
-    (fault,) = caught.value.faults
-    assert re.match(expected, f"{fault.line}: {fault.message}"), fault
-    assert "hunter2" not in fault.message
+    (field_error,) = caught.value.errors
+    assert re.match(expected, f"{field_error.line}: {field_error.message}"), field_error
+    assert "hunter2" not in field_error.message
 
 
 def test_a_fault_elsewhere_hides_none_between_the_parts_of_a_set_up(read):
     text = "    priority: spot\n    infiniband: true\n    min: some\nusers: [{name: a, uid: 5}, {name: b, uid: 5}]\n"
-    with pytest.raises(FaultyFile) as caught:
+    with pytest.raises(InvalidFile) as caught:
         read(text + "domain: a..b\npost_install: absent\n")
-    assert [fault.line for fault in caught.value.faults] == [11, 12, 14, 15, 16, 17]
+    assert [field_error.line for field_error in caught.value.errors] == [11, 12, 14, 15, 16, 17]

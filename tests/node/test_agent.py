@@ -52,7 +52,7 @@ def test_a_daemon_that_dies_before_it_registers_is_reported_with_the_end_of_its_
     assert (report["step"], report["detail"].endswith("/dev/nvidia0")) == ("slurmd", True)
 
 
-def test_a_daemon_that_stops_because_the_machine_shuts_down_is_no_illness(vm):
+def test_a_daemon_that_stops_because_the_machine_shuts_down_is_not_unhealthy(vm):
     vm.program("systemctl", 'echo "$1" >>asked; case $1 in is-active) test ! -e state ;; is-system*) cat state ;; esac')
     vm.create(health={"interval": "1s"}).boot()
     vm.write("/state", "stopping")
@@ -92,7 +92,7 @@ def test_a_failure_names_its_step_and_no_daemon_starts(vm, settings, step, words
 
 
 def test_a_script_without_a_time_limit_is_ended_while_there_is_still_time_to_say_so(vm):
-    vm.briefing["seconds_left"] = 6
+    vm.bootstrap_config["seconds_left"] = 6
     assert "did not end within 1 s" in vm.create(pre_install=script("sleep 99")).boot()["detail"]
 
 
@@ -116,7 +116,7 @@ def test_a_wrong_host_name_fails_the_boot(vm):
 
 def test_no_secret_is_in_a_failures_output_or_on_the_console(vm):
     secrets = {"/key": os.urandom(300), "/login": b"username=svc\nword=correct-horse\n"}
-    vm.briefing["files"] = [
+    vm.bootstrap_config["files"] = [
         {"path": p, "owner": f"{os.getuid()}:{os.getgid()}", "mode": "600", "restart": None}
         | {"content": base64.b64encode(content).decode()}
         for p, content in secrets.items()
@@ -171,11 +171,13 @@ def test_scheduled_events_drain_or_evict_this_vm_only_even_while_a_check_hangs(v
 def test_a_late_joiner_becomes_known_and_nobody_can_speak_for_another(new_vm):
     early, late = new_vm("lab-cpu-1"), new_vm("lab-cpu-2")
     early.create().boot()
-    forged = json.dumps(late.card | {"names": ["lab-cpu-3"], "since": 9}).encode()
+    forged = json.dumps(late.entry | {"names": ["lab-cpu-3"], "since": 9}).encode()
     with socket.socket(type=socket.SOCK_DGRAM) as stranger:
         for message in (b"", b"\xff" * 5000, seal_of(forged, b"lab-cpu-2").encode() + forged):
             stranger.sendto(message, (early.address, PORT))
-    late.briefing["peers"] = [{"card": early.card, "seal": seal_of(late.briefing["card"].encode(), b"lab-cpu-1")}]
+    late.bootstrap_config["peers"] = [
+        {"card": early.entry, "seal": seal_of(late.bootstrap_config["card"].encode(), b"lab-cpu-1")}
+    ]
     late.create().boot()
     block = f"# BEGIN nodetide\n{early.address} lab-cpu-1\n{late.address} lab-cpu-2\n# END nodetide\n"
     eventually(lambda: [(vm.root / "etc/hosts").read_text() for vm in (early, late)] == [block] * 2)
@@ -200,12 +202,14 @@ def test_a_labelled_secret_is_hidden_whole(line):
 
 def test_a_file_that_names_the_daemon_does_not_start_it_early(vm):
     owner = f"{os.getuid()}:{os.getgid()}"
-    vm.briefing["files"] = [{"path": "/a", "owner": owner, "mode": "644", "restart": "slurmd.service", "content": ""}]
+    vm.bootstrap_config["files"] = [
+        {"path": "/a", "owner": owner, "mode": "644", "restart": "slurmd.service", "content": ""}
+    ]
     vm.create(files=[{"source": "a", "path": "/a", "content": ""}], post_install=script("false")).boot()
     assert (vm.statuses(), vm.started(), (vm.root / "run/nodetide/ready").exists()) == (["failed"], False, False)
 
 
-def test_a_step_that_fails_after_a_reboot_is_an_illness_that_can_pass(vm):
+def test_a_step_that_fails_after_a_reboot_is_unhealthy_until_it_works(vm):
     vm.create(health={"interval": "1s", "checks": "test ! -e ill"}).boot()
     vm.stop()
     shutil.rmtree(vm.root / "run")

@@ -35,6 +35,8 @@ def test_the_blocks_of_several_clusters_share_a_file(tmp_path):
 
 def test_a_reused_name_or_address_belongs_to_its_last_holder_in_any_order():
     given = [("a", "10.0.0.1", 1), ("a", "10.0.0.2", 2), ("b", "10.0.0.3", 3), ("c", "10.0.0.3", 4)]
-    cards = [{"names": [name], "address": at, "host_key": f"key {since}", "since": since} for name, at, since in given]
-    for order in (cards, cards[::-1]):
+    entries = [
+        {"names": [name], "address": at, "host_key": f"key {since}", "since": since} for name, at, since in given
+    ]
+    for order in (entries, entries[::-1]):
         assert host_list.known_hosts_lines(host_list.reachable(order)) == ["a,10.0.0.2 key 2", "c,10.0.0.3 key 4"]

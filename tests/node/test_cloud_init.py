@@ -12,7 +12,7 @@ from ruamel.yaml import YAML
 
 from nodetide.local.provision.tools import Tools
 from nodetide.model.config.cluster_file import ClusterFile
-from nodetide.node.cloud_init import HEADER, ROOM_FOR_AGENT, custom_data, packed_agent, plan_in
+from nodetide.node.cloud_init import BYTES_FOR_AGENT, HEADER, custom_data, packed_agent, plan_in
 from nodetide.node.planning import Launch
 from tests.support import clusters
 
@@ -83,8 +83,8 @@ def test_any_text_stays_that_text_in_yaml(text):
     assert plan_in(document)["pre_install"][0]["args"] == [text]
 
 
-def test_the_agent_fits_the_room_that_validate_keeps_for_it():
-    assert len(packed_agent()) <= ROOM_FOR_AGENT
+def test_the_agent_fits_the_bytes_that_validate_keeps_for_it():
+    assert len(packed_agent()) <= BYTES_FOR_AGENT
 
 
 def test_the_agent_is_started_by_a_python_that_is_new_enough_whatever_python3_is(tmp_path):

@@ -8,7 +8,7 @@ import pytest
 
 from nodetide.control.cloud import garbage
 from nodetide.control.cloud.calls import Calls
-from nodetide.control.cloud.scale_sets import SetCare
+from nodetide.control.cloud.scale_sets import SetMaintenance
 from nodetide.control.cloud.vm_spec import groups_of, new_vm
 from nodetide.control.engine.store import ClusterRecords
 from nodetide.control.ports import CloudError
@@ -42,7 +42,7 @@ def act_before_commit(patch):
         for action in outcome.actions:
             if isinstance(action, actions.Create):
                 with suppress(CloudError):
-                    records.plane.cloud.create(new_vm(records.plane, records.cluster(), action.machine))
+                    records.context.cloud.create(new_vm(records.context, records.cluster(), action.machine))
         commit(records, outcome)
 
     patch.setattr(ClusterRecords, "_commit", create_first)
@@ -60,7 +60,7 @@ def ambiguous_error_taken_as_definite(patch):
 
 def absence_from_a_list_believed(patch):
     def without_asking(calls, machines):
-        return {machine.vm: facts.Sighting(calls._plane.runtime.now(), "absent") for machine in machines}
+        return {machine.vm: facts.Observation(calls._context.runtime.now(), "absent") for machine in machines}
 
     patch.setattr(Calls, "look_at", without_asking)
 
@@ -70,7 +70,7 @@ def no_margin_after_a_lease(patch):
 
 
 def older_event_overrides_newer(patch):
-    patch.setattr(release, "_release_late", lambda draft, node, fact, at: release._release(draft, node, fact))
+    patch.setattr(release, "_release_late", lambda draft, node, fact, at: release._release_as_told(draft, node, fact))
 
 
 def deleted_without_the_schedulers_close(patch):
@@ -98,7 +98,7 @@ def lent_machine_taken_for_idle(patch):
 def orphan_deleted_unasked(patch):
     def as_gone(records, names):
         for name in names:
-            records.plane.cloud.delete(min(groups_of(records.cluster().spec)), name)
+            records.context.cloud.delete(min(groups_of(records.cluster().spec)), name)
 
     patch.setattr(garbage, "note_orphans", as_gone)
 
@@ -107,21 +107,21 @@ def leftovers_never_swept(patch):
     patch.setattr(Calls, "delete_parts", lambda calls, parts: None)
 
 
-def seats_freed_while_a_call_may_land(patch):
+def instance_slots_freed_while_a_call_may_land(patch):
     patch.setattr(launch, "_absent", lambda draft, found, seen, is_wanted: setattr(found, "state", "closed"))
 
 
 def set_deleted_on_the_word_of_a_list(patch):
-    def after_a_list_that_missed_all(care, lists, listed_at):
-        tend(care, {group: [] for group in lists} if listed_at.second % 7 == 0 else lists, listed_at)
+    def after_a_list_that_missed_all(maintenance, lists, listed_at):
+        tend(maintenance, {group: [] for group in lists} if listed_at.second % 7 == 0 else lists, listed_at)
 
-    tend = SetCare.tend
-    patch.setattr(SetCare, "tend", after_a_list_that_missed_all)
-    patch.setattr(SetCare, "_is_spent", lambda care, found: found.state == "closed")
+    tend = SetMaintenance.tend
+    patch.setattr(SetMaintenance, "tend", after_a_list_that_missed_all)
+    patch.setattr(SetMaintenance, "_is_spent", lambda maintenance, found: found.state == "closed")
 
 
 def empty_sets_never_deleted(patch):
-    patch.setattr(SetCare, "_see_out", lambda care, found: None)
+    patch.setattr(SetMaintenance, "_see_out", lambda maintenance, found: None)
 
 
 def no_requeue_job_left_to_slurm(patch):
@@ -156,7 +156,7 @@ BUGS = {
     lent_machine_taken_for_idle: 3,
     orphan_deleted_unasked: 0,
     leftovers_never_swept: 4,
-    seats_freed_while_a_call_may_land: 6,
+    instance_slots_freed_while_a_call_may_land: 6,
     set_deleted_on_the_word_of_a_list: 4,
     empty_sets_never_deleted: 4,
     no_requeue_job_left_to_slurm: 8,

@@ -12,7 +12,7 @@ from nodetide.local.issuer import AUDIENCE
 class Api:
     def __init__(self, world, issuer):
         self.world, self.issuer = world, issuer
-        self.app = create_api(dataclasses.replace(world.plane, issuer=OpenIdIssuer(issuer.url, AUDIENCE)))
+        self.app = create_api(dataclasses.replace(world.context, issuer=OpenIdIssuer(issuer.url, AUDIENCE)))
         self._admin = self.token("admin")
         self.client = TestClient(self.app, base_url=f"http://127.0.0.1{PREFIX}")
 

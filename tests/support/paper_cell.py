@@ -153,10 +153,10 @@ class Service:
 
     def ask(self, event):
         document = json.loads(event_bytes(event)) | {"time": self.world.runtime.now()}
-        return lending.ask(self.world.plane, "lab", document, dry_run=False)
+        return lending.ask(self.world.context, "lab", document, dry_run=False)
 
     def borrow(self, vms):
-        lending.borrow(self.world.plane, "lab", vms)
+        lending.borrow(self.world.context, "lab", vms)
 
     def recalls(self, held):
         return lending.recalls(self.world.records(), held)

@@ -23,8 +23,14 @@ class PlainVm:
     def __init__(self, root, python, node="lab-cpu-1"):
         self.root, self.python, self.node, self.process = root, python, node, None
         self.address = f"127.200.{random.SystemRandom().randrange(256)}.{random.SystemRandom().randrange(1, 255)}"
-        self.card = {"names": [node], "address": self.address, "host_key": None, "since": 1}
-        self.briefing = {"seconds_left": 600, "files": [], "card": json.dumps(self.card), "key": node, "peers": []}
+        self.entry = {"names": [node], "address": self.address, "host_key": None, "since": 1}
+        self.bootstrap_config = {
+            "seconds_left": 600,
+            "files": [],
+            "card": json.dumps(self.entry),
+            "key": node,
+            "peers": [],
+        }
         self.events, self.calls = [], []
         # By route: what is answered before the usual answer.
         self.answers = defaultdict(list)
@@ -86,7 +92,7 @@ class PlainVm:
         usual = {
             "network": {"interface": [{"ipv4": {"ipAddress": [{"privateIpAddress": self.address}]}}]},
             "scheduledevents": {"Events": self.events},
-            "briefing": self.briefing,
+            "briefing": self.bootstrap_config,
         }
         return self.answers[route].pop(0) if self.answers[route] else (200, usual.get(route, PROCEED[1]))
 

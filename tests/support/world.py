@@ -8,13 +8,13 @@ from itertools import count
 
 from nodetide.control.admin import commands
 from nodetide.control.admin.clusters import apply_cluster
-from nodetide.control.context import Plane
+from nodetide.control.context import Context
 from nodetide.control.engine.store import ClusterRecords
 from nodetide.control.reports import queries
 from nodetide.control.reports.status import status_of
 from nodetide.control.reports.why import why
 from nodetide.control.triggers import timers
-from nodetide.control.triggers.agents import AgentCall, Unauthorised, check_set_token, seat_for
+from nodetide.control.triggers.agents import AgentCall, Unauthorised, check_set_token, instance_slot_for
 from nodetide.control.triggers.events import handle_event
 from nodetide.control.triggers.work import handle_work
 from nodetide.model import names
@@ -55,7 +55,7 @@ class World:
         self.calls, self.daemons, self._interruptions = [], set(), []
         self.agents_run, self.seats = True, {}
         self._ids = count(1)
-        self.plane = Plane(
+        self.context = Context(
             store=Watched("store", self.store, self),
             history=Watched("history", MemoryStore(), self),
             queues=Watched("queues", self.queues, self),
@@ -71,7 +71,7 @@ class World:
         self.tried = []
         self._put, self.cloud.put = self.cloud.put, self._noting_put
         self.apply(**settings)
-        self.key = self.plane.head_key(self.records().cluster())
+        self.key = self.context.head_key(self.records().cluster())
 
     def _noting_put(self, subscription, group, name, body):
         properties = body["properties"]
@@ -107,7 +107,7 @@ class World:
     # What users do
 
     def apply(self, **settings):
-        return apply_cluster(self.plane, clusters.spec(**settings))
+        return apply_cluster(self.context, clusters.spec(**settings))
 
     def message(self, kind, ago=0, id=None, **data):
         self.runtime.time += timedelta(milliseconds=1)
@@ -117,7 +117,7 @@ class World:
 
     def deliver(self, message):
         with suppress(Crash):
-            handle_event(self.plane, *message)
+            handle_event(self.context, *message)
 
     def post(self, kind, **data):
         self.deliver(self.message(kind, **data))
@@ -133,14 +133,14 @@ class World:
 
     def up(self, count, pool="cpu", **options):
         self.runtime.time += timedelta(milliseconds=1)
-        return commands.up(self.plane, "lab", Up(id=f"up-{next(self._ids)}", pool=pool, count=count, **options))
+        return commands.up(self.context, "lab", Up(id=f"up-{next(self._ids)}", pool=pool, count=count, **options))
 
     def down(self, nodes, force=False):
         self.runtime.time += timedelta(milliseconds=1)
-        commands.down(self.plane, "lab", Down(nodes=expand(nodes), force=force))
+        commands.down(self.context, "lab", Down(nodes=expand(nodes), force=force))
 
     def keep(self, nodes, duration):
-        commands.keep(self.plane, "lab", Keep(nodes=expand(nodes), duration=duration))
+        commands.keep(self.context, "lab", Keep(nodes=expand(nodes), duration=duration))
 
     def start(self, nodes):
         self.post("scale-up", nodes=nodes)
@@ -159,7 +159,7 @@ class World:
             for offset, timer in ((0, timers.reconcile_clusters), (30, timers.reap_requests)):
                 if (before - offset) // 60 < (before + step - offset) // 60:
                     with suppress(Crash):
-                        timer(self.plane)
+                        timer(self.context)
             if self.agents_run:
                 self.run_agents()
             self.work()
@@ -172,11 +172,11 @@ class World:
     def work(self):
         for delivery in self.queues.receive(names.WORK_QUEUE, 32):
             with suppress(Crash):
-                handle_work(self.plane, delivery.body)
+                handle_work(self.context, delivery.body)
                 delivery.complete()
 
     def reconcile(self):
-        timers.reconcile_clusters(self.plane)
+        timers.reconcile_clusters(self.context)
         self.work()
 
     def run_agents(self):
@@ -190,10 +190,10 @@ class World:
     def claim(self, vm):
         if vm.name in self.seats:
             return self.seats[vm.name]
-        check_set_token(self.plane, "lab", vm.scale_set, plan_in(vm.custom_data)["token"])
-        seat = seat_for(self.plane, "lab", vm.scale_set, Claim(name=vm.name, vm_id=vm.vm_id))
-        self.seats |= {vm.name: seat} if seat.node else {}
-        return seat
+        check_set_token(self.context, "lab", vm.scale_set, plan_in(vm.custom_data)["token"])
+        instance_slot = instance_slot_for(self.context, "lab", vm.scale_set, Claim(name=vm.name, vm_id=vm.vm_id))
+        self.seats |= {vm.name: instance_slot} if instance_slot.node else {}
+        return instance_slot
 
     def plan_of(self, vm):
         return dict(self.seats[vm.name]) if vm.scale_set else plan_in(vm.custom_data)
@@ -213,12 +213,12 @@ class World:
         return call
 
     def _agent_call(self, vm):
-        return AgentCall(self.plane, *self.plan_of(vm)["url"].split("/")[-3:])
+        return AgentCall(self.context, *self.plan_of(vm)["url"].split("/")[-3:])
 
     # What is
 
     def records(self):
-        return ClusterRecords(dataclasses.replace(self.plane, store=self.store), "lab")
+        return ClusterRecords(dataclasses.replace(self.context, store=self.store), "lab")
 
     def nodes(self):
         return {node.name: node for node in queries.views_of(self.records().whole_state())}
@@ -255,4 +255,4 @@ class World:
         return [Reply.model_validate_json(signing.verify(d.body, "reply", self.key)) for d in deliveries]
 
     def stored(self):
-        return {key: row.body for key, row in self.store.partitions["lab"].items() if key != rows.NEXT_PASS}
+        return {key: row.body for key, row in self.store.partitions["lab"].items() if key != rows.NEXT_RECONCILE}

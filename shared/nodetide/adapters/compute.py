@@ -140,7 +140,7 @@ class ComputeCloud:
         return read_quotas(self._listed(subscription, path, _VMS_QUERY))
 
     def _listed(self, subscription: str, path: str, query: dict[str, str]) -> Iterator[dict[str, Any]]:
-        """As plain JSON. With thousands of VMs, building the SDK's models would take most of a pass's time."""
+        """As plain JSON. With thousands of VMs, building the SDK's models would take most of a reconcile's time."""
         request: HttpRequest | None = HttpRequest("GET", path, params=query)
         while request:
             page = self._send(subscription, request).json()

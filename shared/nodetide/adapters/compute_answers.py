@@ -14,7 +14,7 @@ from nodetide.model.reasons import Reason
 from nodetide.model.records.cluster import SizeFacts
 
 DEFAULT_RETRY_AFTER = 10
-# The catalogue's capabilities, by the words that a fault uses for them.
+# The catalogue's capabilities, by the words that an error uses for them.
 _FEATURES = {
     "InfiniBand": "RdmaEnabled",
     "accelerated networking": "AcceleratedNetworkingEnabled",

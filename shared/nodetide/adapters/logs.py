@@ -8,7 +8,7 @@ from datetime import UTC, datetime
 from opentelemetry import trace
 from opentelemetry._logs import Logger, SeverityNumber
 
-from nodetide.model.reasons import without_secrets
+from nodetide.model.reasons import fit_to_store
 
 _FIELDS = ("cluster", "pool", "node", "vm", "size", "request")
 # At INFO these log every call, and at DEBUG bodies and addresses, with tokens and signatures in them.
@@ -65,4 +65,4 @@ def _fields_of(record: logging.LogRecord) -> dict[str, str]:
 
 
 def _fit_to_send(text: str) -> str:
-    return without_secrets(text).encode(errors="replace").decode()
+    return fit_to_store(text)

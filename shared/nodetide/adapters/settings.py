@@ -74,10 +74,10 @@ def read_settings() -> Settings:
     try:
         return Settings()
     except ValidationError as error:
-        faults = [f"{''.join(f'NODETIDE_{key}: ' for key in f['loc']).upper()}{f['msg']}" for f in error.errors()]
-        raise BadInput(f"The app's settings are faulty. {'; '.join(faults)}") from None
+        errors = [f"{''.join(f'NODETIDE_{key}: ' for key in f['loc']).upper()}{f['msg']}" for f in error.errors()]
+        raise BadInput(f"The app's settings are invalid. {'; '.join(errors)}") from None
 
 
 def uses_service_bus() -> bool:
-    """Read alone, so that the app's functions are indexed even when another setting is faulty."""
+    """Read alone, so that the app's functions are indexed even when another setting is invalid."""
     return os.environ.get("NODETIDE_TRANSPORT") != "storage"

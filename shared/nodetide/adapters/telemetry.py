@@ -35,7 +35,7 @@ _SECONDS_TO_FLUSH_AT_EXIT = 2
 
 
 def set_up_telemetry(deployment: str) -> None:
-    """A faulty setting must cost the telemetry, and not the scaling."""
+    """An invalid setting must cost the telemetry, and not the scaling."""
     try:
         _set_up(deployment)
     except Exception as error:

@@ -49,7 +49,7 @@ def grouping_body(grouping: Grouping) -> dict[str, Any]:
     body: dict[str, Any] = {"location": grouping.location, "tags": dict(grouping.tags)}
     if grouping.kind == "proximity group":
         return body | {"properties": {"proximityPlacementGroupType": "Standard"}}
-    # The set is for nearness, and spreading its VMs would only make room harder to find.
+    # The set is for nearness, and spreading its VMs would only make capacity harder to find.
     domains = {"platformFaultDomainCount": 1, "platformUpdateDomainCount": 1}
     properties = domains | _given(proximityPlacementGroup=_link(grouping.within))
     return body | {"sku": {"name": "Aligned"}, "properties": properties}

@@ -14,7 +14,7 @@ import azure.functions as func
 from nodetide.adapters.runtime import RealRuntime
 from nodetide.adapters.settings import Settings, read_settings
 from nodetide.adapters.transports import open_queues
-from nodetide.control.context import Plane
+from nodetide.control.context import Context
 from nodetide.model.errors import PROBLEM_TYPE, BadInput
 from nodetide.model.records.rows import HISTORY_TABLE, RECORDS_TABLE
 
@@ -23,16 +23,16 @@ log = logging.getLogger(__name__)
 _building = threading.Lock()
 
 
-def plane() -> Plane:
+def context() -> Context:
     # Several functions may be the first at once, and telemetry can be set up only once.
     with _building, _loading():
-        return _plane()
+        return _context()
 
 
 @contextmanager
 def _loading() -> Iterator[None]:
     """What the SDKs' import makes is there for good, and looking for garbage among it takes a fifth of its time."""
-    if _plane.cache_info().currsize:
+    if _context.cache_info().currsize:
         yield
         return
     gc.disable()
@@ -57,7 +57,7 @@ def _settings() -> Settings:
 
 
 @cache
-def _plane() -> Plane:
+def _context() -> Context:
     # Imported late, so that indexing the app does not wait for the SDKs.
     from nodetide.adapters.compute import ComputeCloud
     from nodetide.adapters.issuer import OpenIdIssuer
@@ -67,7 +67,7 @@ def _plane() -> Plane:
     settings = _settings()
     secrets = settings.compute_token, settings.admin_token, settings.alert_url
     token, admin_token, alert_url = (secret.get_secret_value() if secret else None for secret in secrets)
-    return Plane(
+    return Context(
         store=TableStore(settings.storage, RECORDS_TABLE),
         history=TableStore(settings.storage, HISTORY_TABLE),
         queues=open_queues(settings.transport, settings.queues),
@@ -99,4 +99,4 @@ async def answer_http(request: func.HttpRequest) -> func.HttpResponse:
 def _http_api() -> func.AsgiMiddleware:
     from nodetide.control.api.app import create_api
 
-    return func.AsgiMiddleware(create_api(plane()))  # type: ignore[no-untyped-call]
+    return func.AsgiMiddleware(create_api(context()))  # type: ignore[no-untyped-call]

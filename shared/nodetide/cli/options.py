@@ -8,17 +8,17 @@ from pydantic import BaseModel, TypeAdapter, ValidationError
 
 from nodetide.model.config.values import Duration
 from nodetide.model.errors import BadInput
-from nodetide.model.validation import faults_of
+from nodetide.model.validation import errors_of
 
 Command = TypeVar("Command", bound=BaseModel)
 
 
 def parsed(shape: type[Command], option: str, **values: object) -> Command:
-    """Only the one option can be at fault."""
+    """Only the one option can be wrong."""
     try:
         return shape.model_validate(values)
     except ValidationError as error:
-        raise BadInput(f"{option} {faults_of(error, shape)[0].message}") from None
+        raise BadInput(f"{option} {errors_of(error, shape)[0].message}") from None
 
 
 def all_parsed(shape: type[Command], options: Mapping[str, tuple[str, object]]) -> Command:
@@ -26,8 +26,8 @@ def all_parsed(shape: type[Command], options: Mapping[str, tuple[str, object]]) 
     try:
         return shape.model_validate({field: value for field, (_, value) in options.items()})
     except ValidationError as error:
-        faults = faults_of(error, shape)
-        raise BadInput("\n".join(f"{options[str(each.path[0])][0]} {each.message}" for each in faults)) from None
+        errors = errors_of(error, shape)
+        raise BadInput("\n".join(f"{options[str(each.path[0])][0]} {each.message}" for each in errors)) from None
 
 
 def moment(option: str, text: str, now: datetime) -> datetime:

@@ -17,7 +17,7 @@ if TYPE_CHECKING:
     from rich.console import Console
     from rich.table import Table
 
-    from nodetide.model.api.status import Amount, SetAsideView
+    from nodetide.model.api.status import Amount, BackOffView
     from nodetide.model.reasons import Reason
     from nodetide.model.records.history import Log
 
@@ -90,7 +90,8 @@ def print_csv(headers: Sequence[str], rows: Iterable[Sequence[object]]) -> None:
     def cell(value: object) -> object:
         if not isinstance(value, str):
             return value
-        return "'" * one_line(value).startswith(_FORMULA_MARKS) + one_line(value)
+        text = one_line(value)
+        return "'" * text.startswith(_FORMULA_MARKS) + text
 
     # With every text quoted, a spreadsheet that splits on semicolons finds no cell inside one.
     csv.writer(sys.stdout, quoting=csv.QUOTE_NONNUMERIC).writerows([headers, *(list(map(cell, row)) for row in rows)])
@@ -113,15 +114,15 @@ def print_table(headers: Sequence[str], rows: Iterable[Sequence[object]], when_e
     console_on(sys.stdout).print(table) if table.row_count else note(when_empty)
 
 
-def set_aside_table(entries: Sequence["SetAsideView"]) -> "Table":
+def back_off_table(entries: Sequence["BackOffView"]) -> "Table":
     rows = [(entry.what, f"{entry.until:%F %T}", in_brief(entry.reason)) for entry in entries]
-    return table_of(["SET ASIDE", "UNTIL (UTC)", "CAUSE"], rows)
+    return table_of(["BACKED OFF", "UNTIL (UTC)", "CAUSE"], rows)
 
 
-def print_set_aside(entries: Sequence["SetAsideView"]) -> None:
+def print_back_offs(entries: Sequence["BackOffView"]) -> None:
     if entries:
         say("")
-        console_on(sys.stdout).print(set_aside_table(entries))
+        console_on(sys.stdout).print(back_off_table(entries))
 
 
 def print_log(log: "Log", most_lines: int | None = None) -> None:

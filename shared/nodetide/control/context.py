@@ -30,7 +30,7 @@ class SharedPowerStates:
 
 
 @dataclass(frozen=True)
-class Plane:
+class Context:
     store: Store
     history: Store
     queues: Queues

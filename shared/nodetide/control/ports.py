@@ -1,9 +1,11 @@
 """What control needs from the outside world. `adapters` provides it on Azure, and `sim` in memory."""
 
 from collections.abc import Callable, Iterable, Mapping, Sequence
-from dataclasses import dataclass, field
+from dataclasses import dataclass, field, replace
 from datetime import datetime
 from typing import Literal, Protocol, TypeVar
+
+from pydantic import BaseModel
 
 from nodetide.core.facts import QuotaUsage
 from nodetide.model.api.callers import Caller
@@ -57,6 +59,12 @@ class Store(Protocol):
 
     def commit(self, partition: str, put: Sequence[Row], remove: Sequence[Row] = ()) -> dict[str, str]:
         """All or nothing. A row without an ETag must be new. Returns the new ETag of each row put."""
+
+
+def put_one(store: Store, partition: str, row: Row, record: BaseModel) -> Row:
+    """Writes the record over the row, unless that has changed since. Returns the row as it then is."""
+    new = Row(row.key, record.model_dump_json(), etag=row.etag)
+    return replace(new, etag=store.commit(partition, [new])[row.key])
 
 
 class QueueUnreachable(OperationFailed):

@@ -7,12 +7,12 @@ from collections.abc import Iterator
 from contextlib import contextmanager, suppress
 from datetime import timedelta
 
-from nodetide.control.engine.executor import Worker
+from nodetide.control.engine.executor import Executor
 from nodetide.control.engine.store import ClusterRecords
 from nodetide.control.ports import Conflict
 from nodetide.core.state import State
 from nodetide.model.records import rows
-from nodetide.model.records.cluster import NextPass
+from nodetide.model.records.cluster import NextReconcile
 
 # From here on, a pass takes several pages of rows and of VMs.
 LARGE = 500
@@ -28,32 +28,32 @@ def machines_in(state: State) -> int:
 
 
 @contextmanager
-def turn_among_workers(worker: Worker, reconcile: bool) -> Iterator[bool]:
+def turn_among_workers(executor: Executor, is_full: bool) -> Iterator[bool]:
     """Whether the pass may run now."""
-    records, now = worker.records, worker.plane.runtime.now
+    records, now = executor.records, executor.context.runtime.now
     machines = machines_in(records.state())
     if machines < LARGE:
         yield True
         return
-    taken, began_at = records.get(rows.TURN, NextPass), now()
+    taken, began_at = records.get(rows.TURN, NextReconcile), now()
     is_taken = taken is not None and began_at < taken.due_at
     # A quiet cluster has only its reconciliations, which need not pay for a turn.
-    if reconcile and not (is_taken or records.state().ledger.leaving.cores or records.running_requests()):
+    if is_full and not (is_taken or records.state().ledger.leaving.cores or records.running_requests()):
         yield True
         return
-    own = NextPass(due_at=began_at + _LEASE + machines * _LEASE_PER_MACHINE)
+    own = NextReconcile(due_at=began_at + _LEASE + machines * _LEASE_PER_MACHINE)
     if is_taken or not _write(records, own):
         yield False
         return
     try:
         yield True
     finally:
-        if records.get(rows.TURN, NextPass) == own:
-            rest = timedelta() if worker.launcher.awaits_tokens else min(now() - began_at, _LONGEST_REST)
-            _write(records, NextPass(due_at=now() + rest))
+        if records.get(rows.TURN, NextReconcile) == own:
+            rest = timedelta() if executor.launcher.awaits_tokens else min(now() - began_at, _LONGEST_REST)
+            _write(records, NextReconcile(due_at=now() + rest))
 
 
-def _write(records: ClusterRecords, turn: NextPass) -> bool:
+def _write(records: ClusterRecords, turn: NextReconcile) -> bool:
     with suppress(Conflict):
         records.write({rows.TURN: turn})
         return True

@@ -27,12 +27,12 @@ class Turnstile:
         self._turns: dict[str, Turn] = {}
 
     @contextmanager
-    def turn(self, cluster: str, reconcile: bool, now: datetime) -> Iterator[Turn | None]:
+    def turn(self, cluster: str, is_full: bool, now: datetime) -> Iterator[Turn | None]:
         """None if another pass is at work. A turn's notes are complete once it has ended."""
         with self._lock:
             other, own = self._turns.get(cluster), None
             if other and now < other.began_at + _LONGEST_TURN:
-                other.turned_away.add(reconcile)
+                other.turned_away.add(is_full)
             else:
                 own = self._turns[cluster] = Turn(now, set())
         try:

@@ -158,7 +158,7 @@ class QuotasRead(Fact):
 
 
 @dataclass(frozen=True, kw_only=True)
-class Sickened(Fact):
+class ReportedUnhealthy(Fact):
     """An event calls these nodes unhealthy."""
 
     at: datetime
@@ -171,19 +171,19 @@ class Recovered(Fact):
 
 
 @dataclass(frozen=True, kw_only=True)
-class OutbreakSeen(Fact):
+class MassFailureSeen(Fact):
     pool: str
     # None once it is over.
     alarm: Reason | None
 
 
 @dataclass(frozen=True, kw_only=True)
-class Condemned(Fact):
-    """These nodes have been ill for long enough to know that it is their own machines' fault."""
+class MarkedForReplacement(Fact):
+    """These nodes have been unhealthy for long enough to know that it is their own machines' fault."""
 
 
 @dataclass(frozen=True, kw_only=True)
-class Renewed(Fact):
+class OutdatedChosen(Fact):
     """It is the turn of these outdated nodes."""
 
     pool: str
@@ -191,8 +191,8 @@ class Renewed(Fact):
 
 
 @dataclass(frozen=True, kw_only=True)
-class Unstamped(Fact):
-    """The cluster file is about to change, and these nodes' machines have no recipe to be compared by."""
+class HashesMissing(Fact):
+    """The cluster file is about to change, and these nodes' machines have no configuration hashes yet."""
 
 
 @dataclass(frozen=True, kw_only=True)
@@ -258,7 +258,7 @@ class LaunchAnswered(Fact):
 
 
 @dataclass(frozen=True)
-class Sighting:
+class Observation:
     """What Azure said of one VM. `absent` comes from a point read only: a list may miss a VM."""
 
     asked_at: datetime
@@ -268,9 +268,9 @@ class Sighting:
 
 @dataclass(frozen=True, kw_only=True)
 class Inspected(Fact):
-    """A pass looked at these nodes: at their deadlines, and at what Azure said of their VMs."""
+    """A reconcile looked at these nodes: at their deadlines, and at what Azure said of their VMs."""
 
-    sightings: Mapping[str, Sighting] = field(default_factory=dict)
+    observations: Mapping[str, Observation] = field(default_factory=dict)
     running_requests: frozenset[str] = frozenset()
 
 

@@ -1,4 +1,4 @@
-"""When a cluster next needs a pass."""
+"""When a cluster next needs a reconcile."""
 
 from collections.abc import Sequence
 from datetime import datetime
@@ -18,7 +18,9 @@ _LONGEST_PAUSE_WHILE_CREATING = 2
 _HORIZON = 90
 
 
-def seconds_to_next_pass(state: State, running: Sequence[Request], now: datetime, is_creating: bool) -> float | None:
+def seconds_to_next_reconcile(
+    state: State, running: Sequence[Request], now: datetime, is_creating: bool
+) -> float | None:
     nodes = state.nodes.values()
     at_rest = (MachineState.READY, *OUT_OF_SERVICE)
     moving = [max(m.timeline.values()) for node in nodes for m in node.machines if m.state not in at_rest]

@@ -9,7 +9,7 @@ from nodetide.model.hostlist import fold
 from nodetide.model.messages.events import OutOfService
 from nodetide.model.names import pool_of
 from nodetide.model.reasons import Reason
-from nodetide.model.records.ledger import SetAside
+from nodetide.model.records.ledger import BackOff
 from nodetide.model.validation import did_you_mean
 
 NOT_REGISTERED_CODE = "DaemonNotRegistered"
@@ -18,7 +18,7 @@ _KEPT_CODE, _OUTDATED_CODE = "KeptForDebugging", "Outdated"
 CANCELLED = Reason(
     code="Cancelled",
     kind="unknown",
-    message="The node was given back before it was ready.",
+    message="The node was released before it was ready.",
     advice="Ask again if you still need it. An event older than the node's last scale-down has no effect.",
 )
 CANCELLED_BY_ADMIN = Reason(
@@ -43,7 +43,7 @@ REQUEST_TIMEOUT = Reason(
     code="RequestTimeout",
     kind="timeout",
     message="The node was not ready by the request's deadline.",
-    advice="Look in `nodetide nodes` for machines stuck in `deleting`, which hold room. Then ask again.",
+    advice="Look in `nodetide nodes` for machines stuck in `deleting`, which count against the limits. Then ask again.",
 )
 REQUEST_EXPIRED = Reason(
     code="RequestExpired",
@@ -80,7 +80,7 @@ VM_VANISHED = Reason(
     code="VmVanished",
     kind="evicted",
     message="The VM no longer exists, and nodetide did not delete it.",
-    advice="The resource group's activity log says who did. Use `nodetide down` to give a node back.",
+    advice="The resource group's activity log says who did. Use `nodetide down` to release a node.",
 )
 SPOT_VANISHED = Reason(
     code="SpotEvicted",
@@ -94,7 +94,7 @@ VM_STOPPED = Reason(
     code="VmStopped",
     kind="unhealthy",
     message="The VM was stopped, and nodetide did not stop it.",
-    advice="Use `nodetide down` to give a node back.",
+    advice="Use `nodetide down` to release a node.",
 )
 VM_FAILED = Reason(
     code="ProvisioningFailed",
@@ -163,7 +163,7 @@ def pool_full(pool: str, most: int, has_slots: bool = False) -> Reason:
         code="PoolMaxReached",
         kind="limit",
         message=f"That many {'slots' if has_slots else 'nodes'} would take pool {pool} past its max of {most}.",
-        advice=f"Ask for fewer, give nodes back, or raise pools.{pool}.max in the cluster file.",
+        advice=f"Ask for fewer, release nodes, or raise pools.{pool}.max in the cluster file.",
     )
 
 
@@ -172,7 +172,7 @@ def over_limit(code: str, setting: str, limit: float) -> Reason:
         code=code,
         kind="limit",
         message=f"Another machine would take the cluster past its {setting} of {limit:.10g}.",
-        advice=f"Raise limits.{setting} in the cluster file, or give nodes back.",
+        advice=f"Raise limits.{setting} in the cluster file, or release nodes.",
     )
 
 
@@ -204,7 +204,7 @@ def job_over_limit(code: str, on: str, most: int, excess: Excess) -> Reason:
         advice = f"Raise limits.{setting} to {enough} in the cluster file{excess.or_fewer()}."
     else:
         message += f", of which {taken} is in use."
-        advice = f"There is room when other nodes have gone, or with limits.{setting} at {enough}."
+        advice = f"It fits when other nodes have gone, or with limits.{setting} at {enough}."
     return Reason(code=code, kind="limit", message=message, advice=advice)
 
 
@@ -216,7 +216,7 @@ def job_over_quota(title: str, limit: int, excess: Excess) -> Reason:
         advice = f"Ask Azure to raise that quota to {enough}{excess.or_fewer()}."
     else:
         message += f", of which {taken} is in use."
-        advice = f"There is room when other nodes have gone, or if you ask Azure to raise that quota to {enough}."
+        advice = f"It fits when other nodes have gone, or if you ask Azure to raise that quota to {enough}."
     return Reason(code="QuotaExceeded", kind="quota", message=message, advice=advice)
 
 
@@ -225,7 +225,7 @@ def all_of(found: Sequence[Reason]) -> Reason:
     return found[0].model_copy(update={"advice": " ".join([found[0].advice, *further])})
 
 
-def no_offering_left(obstacles: Sequence[SetAside]) -> Reason:
+def no_offering_left(obstacles: Sequence[BackOff]) -> Reason:
     """Azure's own words for the last offering that failed."""
     last = max(reversed(obstacles), key=lambda entry: entry.failed_at).reason
     if last.code == PAUSED_CODE:
@@ -323,7 +323,7 @@ def found_unhealthy(step: str, detail: str) -> Reason:
     )
 
 
-def outbreak(pool: str, nodes: Sequence[str], first: Reason | None) -> Reason:
+def mass_failure(pool: str, nodes: Sequence[str], first: Reason | None) -> Reason:
     cause = f" The first: {first.code}: {first.message}" if first else ""
     return Reason(
         code="PoolUnhealthy",

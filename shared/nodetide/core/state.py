@@ -99,5 +99,5 @@ class Draft:
 
 
 def _copy_of(record: RecordT) -> RecordT:
-    """Several times quicker than a deep copy, and a pass makes one of every node."""
+    """Several times quicker than a deep copy, and a reconcile makes one of every node."""
     return record.model_validate(record.model_dump())

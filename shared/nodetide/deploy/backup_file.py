@@ -38,7 +38,7 @@ def origin_of(path: Path) -> Origin:
     try:
         return Origin.model_validate_json(next(_lines(path), b""))
     except ValidationError as error:
-        is_newer = any(fault["loc"] == ("nodetide_backup",) for fault in error.errors())
+        is_newer = any(field_error["loc"] == ("nodetide_backup",) for field_error in error.errors())
         raise BadInput(f"{path} is {'from a newer nodetide' if is_newer else 'not a backup of nodetide'}.") from None
 
 

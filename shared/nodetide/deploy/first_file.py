@@ -16,7 +16,7 @@ name: "{name}"
 # slurm, gridengine, symphony, lsf, or none for a cluster that you drive by hand.
 scheduler: {scheduler}
 
-# Where the VMs go. The group and the subnet must exist, and the subnet needs a way out to the function app.
+# Where the VMs go. The group and the subnet must exist, and the subnet needs outbound access to the function app.
 azure:
   subscription: {subscription}
   resource_group: {group}

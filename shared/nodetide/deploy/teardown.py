@@ -51,7 +51,7 @@ class Teardown:
         for cluster in clusters:
             self._subscriptions |= {group.subscription for group in groups_of(client.cluster(cluster.name).spec)}
             if count := len(client.nodes(cluster.name, every_machine=True)):
-                advice = f"Give them back, or run `nodetide cluster delete {cluster.name}`. Nothing was deleted."
+                advice = f"Release them, or run `nodetide cluster delete {cluster.name}`. Nothing was deleted."
                 raise OperationFailed(f"Cluster {cluster.name} still has nodes: {count}. {advice}")
 
     def refuse_if_azure_has_nodes(self, advice: str) -> None:

@@ -9,7 +9,7 @@ from nodetide.control.ports import CloudError
 from nodetide.deploy.grants import has_reply_queue
 from nodetide.deploy.needs import needs_of
 from nodetide.doctor.findings import Finding, passed, problem, skipped
-from nodetide.doctor.lookups import Survey
+from nodetide.doctor.lookups import Lookups
 from nodetide.model.errors import OperationFailed
 from nodetide.model.names import reply_queue
 
@@ -19,35 +19,35 @@ _TO_DEPLOY = ("Microsoft.Web/sites/write", "Microsoft.Authorization/roleDefiniti
 _GRANT = "Run `nodetide cluster grant` with this file."
 
 
-def sign_in(survey: Survey) -> Iterator[Finding]:
+def sign_in(lookups: Lookups) -> Iterator[Finding]:
     try:
-        name = survey.azure.hosts.caller()[1]
+        name = lookups.azure.hosts.caller()[1]
     except OperationFailed as error:
         yield problem("NotSignedIn", str(error), "Install the Azure CLI if need be, and run `az login`.")
         return
     unseen = []
-    for subscription, pool in _subscriptions(survey).items():
+    for subscription, pool in _subscriptions(lookups).items():
         try:
-            Resources(survey.azure, subscription).is_registered(_PROVIDERS[0])
+            Resources(lookups.azure, subscription).is_registered(_PROVIDERS[0])
         except CloudError as error:
             if not error.definite:
                 raise
             message = f"{name} cannot read subscription {subscription}: {error.reason.message}"
             advice = "Compare it with `az account list`. If it is in another tenant, run `az login --tenant`."
-            unseen.append(problem("NoSubscription", message, advice, survey.path_of(pool, "subscription")))
+            unseen.append(problem("NoSubscription", message, advice, lookups.path_of(pool, "subscription")))
     yield from unseen or [passed(f"Signed in as {name}.")]
 
 
-def permissions(survey: Survey) -> Iterator[Finding]:
-    roles = cache(lambda subscription: Roles(survey.azure, subscription))
-    caller, name = survey.azure.hosts.caller()
-    deployment, subscription = survey.deployment, survey.spec.azure.subscription
+def permissions(lookups: Lookups) -> Iterator[Finding]:
+    roles = cache(lambda subscription: Roles(lookups.azure, subscription))
+    caller, name = lookups.azure.hosts.caller()
+    deployment, subscription = lookups.deployment, lookups.spec.azure.subscription
     if deployment is None:
         scope = f"/subscriptions/{subscription}"
         if lacking := [action for action in _TO_DEPLOY if not roles(subscription).allows(caller, action, scope)]:
             message = f"{name} lacks {', '.join(lacking)} on the subscription, which `nodetide deploy` needs."
             yield problem("CannotDeploy", message, "Ask for Owner, or for Contributor with User Access Administrator.")
-    for need in needs_of(survey.spec):
+    for need in needs_of(lookups.spec):
         allows, what = roles(need.scope.subscription).allows, f"{need.what} {need.scope.name}"
         if deployment:
             lacking = [each for each in need.actions if not allows(deployment.app_principal_id, each, need.scope)]
@@ -59,18 +59,18 @@ def permissions(survey: Survey) -> Iterator[Finding]:
             yield problem("CannotGrant", f"{name} may not give roles on {what}.", advice)
 
 
-def providers(survey: Survey) -> Iterator[Finding]:
-    for subscription in _subscriptions(survey):
+def providers(lookups: Lookups) -> Iterator[Finding]:
+    for subscription in _subscriptions(lookups):
         for provider in _PROVIDERS:
-            if not Resources(survey.azure, subscription).is_registered(provider):
+            if not Resources(lookups.azure, subscription).is_registered(provider):
                 advice = f"Run: az provider register --namespace {provider} --subscription {subscription}"
                 yield problem("ProviderNotRegistered", f"{provider} is not registered in {subscription}.", advice)
 
 
-def groups(survey: Survey) -> Iterator[Finding]:
-    state_of = cache(lambda subscription, group: Resources(survey.azure, subscription).state_of_group(group))
-    for name, _, place in survey.pools():
-        group, path = place.resource_group, survey.path_of(name, "resource_group")
+def groups(lookups: Lookups) -> Iterator[Finding]:
+    state_of = cache(lambda subscription, group: Resources(lookups.azure, subscription).state_of_group(group))
+    for name, _, place in lookups.pools():
+        group, path = place.resource_group, lookups.path_of(name, "resource_group")
         state = state_of(place.subscription, group)
         if state is None:
             advice = f"Run: az group create -n '{group}' -l {place.location} --subscription {place.subscription}"
@@ -79,13 +79,13 @@ def groups(survey: Survey) -> Iterator[Finding]:
             yield problem("GroupIsDeleting", f"Resource group {group} is being deleted.", "Name another.", path)
 
 
-def replies(survey: Survey) -> Iterator[Finding]:
-    if survey.deployment is None:
+def replies(lookups: Lookups) -> Iterator[Finding]:
+    if lookups.deployment is None:
         yield skipped("No deployment is known yet.")
-    elif not has_reply_queue(survey.azure, survey.deployment, survey.spec.name):
-        yield problem("NoReplyQueue", f"There is no queue {reply_queue(survey.spec.name)}.", _GRANT)
+    elif not has_reply_queue(lookups.azure, lookups.deployment, lookups.spec.name):
+        yield problem("NoReplyQueue", f"There is no queue {reply_queue(lookups.spec.name)}.", _GRANT)
 
 
-def _subscriptions(survey: Survey) -> dict[str, str]:
+def _subscriptions(lookups: Lookups) -> dict[str, str]:
     """Each with a pool that lies in it."""
-    return {place.subscription: name for name, _, place in survey.pools()}
+    return {place.subscription: name for name, _, place in lookups.pools()}

@@ -15,7 +15,7 @@ from nodetide.model.resource_ids import ResourceId
 from nodetide.model.validation import KeyPath
 
 
-class Survey:
+class Lookups:
     def __init__(self, azure: Azure, spec: ClusterSpec, deployment: Deployment | None) -> None:
         self.azure, self.spec, self.deployment = azure, spec, deployment
         self.subnet = cache(lambda subnet: read_subnet(azure, ResourceId(subnet)))

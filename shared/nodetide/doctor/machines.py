@@ -4,22 +4,22 @@ from collections.abc import Iterator
 
 from nodetide.adapters.management.images import Image, Images
 from nodetide.adapters.management.market import OnSale
-from nodetide.core.capacity.offerings import unfit_sizes
+from nodetide.core.capacity.offerings import size_errors
 from nodetide.doctor.findings import Finding, problem, warning
-from nodetide.doctor.lookups import Survey
+from nodetide.doctor.lookups import Lookups
 from nodetide.model.config.cluster import Placement, Pool
 from nodetide.model.validation import did_you_mean
 
 
-def images(survey: Survey) -> Iterator[Finding]:
-    for name, pool, place in survey.pools():
-        for finding in _of_image(survey, name, pool, place):
+def images(lookups: Lookups) -> Iterator[Finding]:
+    for name, pool, place in lookups.pools():
+        for finding in _of_image(lookups, name, pool, place):
             yield finding.model_copy(update={"path": ("pools", name, "image")})
 
 
-def sizes(survey: Survey) -> Iterator[Finding]:
-    for name, pool, place in survey.pools():
-        on_sale, facts = survey.sizes(place), {}
+def sizes(lookups: Lookups) -> Iterator[Finding]:
+    for name, pool, place in lookups.pools():
+        on_sale, facts = lookups.sizes(place), {}
         for index, size in enumerate(pool.sizes):
             path = "pools", name, "sizes", index
             if found := on_sale.get(size.name.lower()):
@@ -31,22 +31,25 @@ def sizes(survey: Survey) -> Iterator[Finding]:
                 advice = f"`az vm list-skus -l {place.location}` lists those that are."
                 yield problem("SizeNotSold", f"{size.name} is not sold in {place.location}.{hint}", advice, path)
         if len(facts) == len(pool.sizes):
-            for fault in unfit_sizes(survey.spec.model_copy(update={"pools": {name: pool}}), facts):
+            for field_error in size_errors(lookups.spec.model_copy(update={"pools": {name: pool}}), facts):
                 yield problem(
-                    "SizeUnfit", f"{fault.message}.", "Choose another size, or change the set-up.", fault.path
+                    "SizeUnfit",
+                    f"{field_error.message}.",
+                    "Choose another size, or change the set-up.",
+                    field_error.path,
                 )
     # Last, since an image that cannot be read ends the check.
-    for name, pool, place in survey.pools():
-        image = survey.image(pool, place)
+    for name, pool, place in lookups.pools():
+        image = lookups.image(pool, place)
         for index, size in enumerate(pool.sizes):
-            if image and (found := survey.sizes(place).get(size.name.lower())):
+            if image and (found := lookups.sizes(place).get(size.name.lower())):
                 for code, misfit in _misfits(found, image):
                     advice = "Choose another size, or the image's variant for this one."
                     yield problem(code, f"{found.facts.name} {misfit}.", advice, ("pools", name, "sizes", index))
 
 
-def _of_image(survey: Survey, name: str, pool: Pool, place: Placement) -> Iterator[Finding]:
-    image, title = survey.image(pool, place), f"Image {pool.image.partition('/images/')[2] or pool.image}"
+def _of_image(lookups: Lookups, name: str, pool: Pool, place: Placement) -> Iterator[Finding]:
+    image, title = lookups.image(pool, place), f"Image {pool.image.partition('/images/')[2] or pool.image}"
     if image is None:
         lister = "sig image-version list" if pool.image.startswith("/") else f"vm image list --all -l {place.location}"
         yield problem("NoImage", f"{title} does not exist.", f"`az {lister}` lists those that do.")
@@ -68,7 +71,7 @@ def _of_image(survey: Survey, name: str, pool: Pool, place: Placement) -> Iterat
     if str(plan).lower() != str(pool.plan).lower():
         advice = f"Write: plan: {{publisher: {plan.publisher}, product: {plan.product}, name: {plan.name}}}"
         yield problem("WrongPlan", f"{title} needs its purchase plan in pool {name}.", advice)
-    if not Images(survey.azure, place.subscription, place.location).is_accepted(plan):
+    if not Images(lookups.azure, place.subscription, place.location).is_accepted(plan):
         options = f"--publisher {plan.publisher} --offer {plan.product} --plan {plan.name}"
         advice = f"Read them, and run: az vm image terms accept {options} --subscription {place.subscription}"
         yield problem("TermsNotAccepted", f"The terms of plan {plan.name} are not accepted.", advice)

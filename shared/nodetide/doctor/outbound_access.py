@@ -7,7 +7,7 @@ from ipaddress import ip_network
 from nodetide.adapters.management.networks import OutboundRule, Subnet
 from nodetide.core.scale_sets.bulk import may_go_in_bulk
 from nodetide.doctor.findings import Finding, problem, skipped, warning
-from nodetide.doctor.lookups import Survey
+from nodetide.doctor.lookups import Lookups
 from nodetide.model.resource_ids import ResourceId
 
 _HTTPS = 443
@@ -15,23 +15,23 @@ _ANYWHERE = {"*", "any", "0.0.0.0/0"}
 _PUBLIC_APP, _OWN_NETWORK = {"internet", "azurecloud", "appservice"}, {"virtualnetwork"}
 
 
-def way_out(survey: Survey) -> Iterator[Finding]:
-    endpoints = survey.deployment.endpoint_subnet_id if survey.deployment else ""
-    for name, _, place in survey.pools():
-        where, subnet = ResourceId(place.subnet), survey.subnet(place.subnet)
+def outbound_access(lookups: Lookups) -> Iterator[Finding]:
+    endpoints = lookups.deployment.endpoint_subnet_id if lookups.deployment else ""
+    for name, _, place in lookups.pools():
+        where, subnet = ResourceId(place.subnet), lookups.subnet(place.subnet)
         if subnet is None:
             yield skipped(f"There is no subnet {where.name}.")
-        elif survey.spec.setup_of(name).proxy:
-            yield skipped(f"Pool {name} has a proxy, whose own way out cannot be seen from here.")
+        elif lookups.spec.setup_of(name).proxy:
+            yield skipped(f"Pool {name} has a proxy, whose own outbound access cannot be seen from here.")
         else:
-            in_bulk = may_go_in_bulk(survey.spec, name)
+            in_bulk = may_go_in_bulk(lookups.spec, name)
             routes = (
                 _to_endpoints(subnet, where, ResourceId(endpoints))
                 if endpoints
                 else _to_internet(subnet, where, in_bulk)
             )
             for finding in (*routes, *_past_rules(subnet, where, _OWN_NETWORK if endpoints else _PUBLIC_APP)):
-                yield finding.model_copy(update={"path": survey.path_of(name, "subnet")})
+                yield finding.model_copy(update={"path": lookups.path_of(name, "subnet")})
 
 
 def _to_endpoints(subnet: Subnet, where: ResourceId, endpoints: ResourceId) -> Iterator[Finding]:

@@ -7,7 +7,7 @@ from collections.abc import Iterator, Mapping
 from nodetide.adapters.management.market import Market, OnSale
 from nodetide.core.capacity.quotas import quota_use
 from nodetide.doctor.findings import Finding, problem, warning
-from nodetide.doctor.lookups import Survey
+from nodetide.doctor.lookups import Lookups
 from nodetide.model.config.cluster import Placement, Pool
 
 _OWN_LIMIT = "max_cores"
@@ -15,25 +15,25 @@ _OWN_LIMIT = "max_cores"
 _LANES = {"regular": [False], "spot": [True], "spot-first": [True, False]}
 
 
-def quota(survey: Survey) -> Iterator[Finding]:
+def quota(lookups: Lookups) -> Iterator[Finding]:
     regions: dict[tuple[str, str], dict[str, Placement]] = defaultdict(dict)
-    for name, _, place in survey.pools():
+    for name, _, place in lookups.pools():
         regions[place.subscription, place.location][name] = place
     for places in regions.values():
-        yield from _in_region(survey, places)
+        yield from _in_region(lookups, places)
 
 
-def _in_region(survey: Survey, places: dict[str, Placement]) -> Iterator[Finding]:
+def _in_region(lookups: Lookups, places: dict[str, Placement]) -> Iterator[Finding]:
     place = next(iter(places.values()))
-    sizes, quotas = survey.sizes(place), Market(survey.azure, place.subscription).quotas(place.location)
+    sizes, quotas = lookups.sizes(place), Market(lookups.azure, place.subscription).quotas(place.location)
     free: dict[str, float] = defaultdict(
         lambda: math.inf, {key: each.limit - each.used for key, each in quotas.items()}
     )
-    for vm in survey.own_vms(list(places.values())):
+    for vm in lookups.own_vms(list(places.values())):
         if size := sizes.get(vm.size.lower()):
             for key, cores in _draws(size, vm.priority == "spot").items():
                 free[key] += cores
-    limit = survey.spec.limits.max_cores
+    limit = lookups.spec.limits.max_cores
     free[_OWN_LIMIT] = math.inf if limit is None else limit
 
     def left(keys: set[str]) -> str:
@@ -44,7 +44,7 @@ def _in_region(survey: Survey, places: dict[str, Placement]) -> Iterator[Finding
     advice = f"Ask for more in the portal, under Quotas, Compute, {place.location}. Or lower `max`, or add a size."
     shared, crowded = free.copy(), set[str]()
     for name in places:
-        pool = survey.spec.pools[name]
+        pool = lookups.spec.pools[name]
         reached, spent = _fill(pool, sizes, free.copy())
         if spent:
             message = f"Quota lets pool {name} reach {reached} of its max of {pool.max}: {left(spent)} vCPUs free."

@@ -1,16 +1,16 @@
-"""Checks that VMs can join their subnet, and that it has room for them all."""
+"""Checks that VMs can join their subnet, and that it has an address for each."""
 
 from collections.abc import Iterator
 
 from nodetide.doctor.findings import Finding, problem
-from nodetide.doctor.lookups import Survey
+from nodetide.doctor.lookups import Lookups
 from nodetide.model.resource_ids import ResourceId
 
 
-def subnets(survey: Survey) -> Iterator[Finding]:
-    for name, _, place in survey.pools():
-        where, path = ResourceId(place.subnet), survey.path_of(name, "subnet")
-        subnet, title = survey.subnet(place.subnet), f"Subnet {where.name}"
+def subnets(lookups: Lookups) -> Iterator[Finding]:
+    for name, _, place in lookups.pools():
+        where, path = ResourceId(place.subnet), lookups.path_of(name, "subnet")
+        subnet, title = lookups.subnet(place.subnet), f"Subnet {where.name}"
         if subnet is None:
             message = f"There is no subnet {where.name} in network {where.names[0]} of group {where.group}."
             yield problem("NoSubnet", message, "`az network vnet list --query [].subnets[].id` gives the ids.", path)
@@ -25,8 +25,8 @@ def subnets(survey: Survey) -> Iterator[Finding]:
             message = f"{title} is delegated to {subnet.delegated_to[0]}, and takes no VMs."
             yield problem("SubnetDelegated", message, "Give a subnet with no delegation.", path)
 
-        sharing = [(pool, other) for _, pool, other in survey.pools() if other.subnet.lower() == where.lower()]
-        own = {vm.nic or f"{vm.name}-nic".lower() for vm in survey.own_vms([other for _, other in sharing])}
+        sharing = [(pool, other) for _, pool, other in lookups.pools() if other.subnet.lower() == where.lower()]
+        own = {vm.nic or f"{vm.name}-nic".lower() for vm in lookups.own_vms([other for _, other in sharing])}
         taken = sum(holder.top().name.lower() not in own for holder in subnet.holders)
         free, wanted = subnet.addresses - taken, sum(pool.most_nodes for pool, _ in sharing)
         if free < wanted:

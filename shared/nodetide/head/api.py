@@ -12,7 +12,7 @@ from nodetide.adapters.endpoints import is_loopback
 from nodetide.adapters.sessions import session_for
 from nodetide.head.profile import Profile, profile_path, read_profile
 from nodetide.model.errors import PROBLEM_TYPE, BadInput, Forbidden, NotFound, OperationFailed
-from nodetide.model.validation import Fault, Faulty
+from nodetide.model.validation import FieldError, Invalid
 
 TOKEN_VARIABLE = "NODETIDE_TOKEN"
 
@@ -105,7 +105,7 @@ class Api:
             return OperationFailed(f"The API answered {response.status_code}. Look in the function app's log.")
         problem = response.json()
         if "faults" in problem:
-            return Faulty([Fault.model_validate(fault) for fault in problem["faults"]])
+            return Invalid([FieldError.model_validate(field_error) for field_error in problem["faults"]])
         if response.status_code == 401:
             source = (
                 "sign_in" if self._profile.sign_in else "admin_token" + "_url" * bool(self._profile.admin_token_url)

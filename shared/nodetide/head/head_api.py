@@ -90,13 +90,18 @@ def _fetch_identity(cluster: str) -> HeadIdentity:
 def _check_key(cluster: str, identity: HeadIdentity) -> None:
     """Events that are signed with a retired key are lost. Unsigned, they can wait in the outbox."""
     try:
-        Api(head_token(identity.key), _PATIENCE_FOR_A_CHECK).call(object, "GET", f"/heads/{cluster}/overview")
+        try_key(cluster, identity, _PATIENCE_FOR_A_CHECK)
     except Unauthorised:
         advice = f"An admin can send the present one: nodetide cluster key {cluster} | nodetide head key {cluster} -"
         raise OperationFailed(f"This machine's key for {cluster} no longer counts. {advice}") from None
     except OperationFailed:
         # The queue may work while the API does not.
         return
+
+
+def try_key(cluster: str, identity: HeadIdentity, patience: float = _PATIENCE) -> None:
+    """Raises `Unauthorised` unless the function app takes it."""
+    Api(head_token(identity.key), patience).call(object, "GET", f"/heads/{cluster}/overview")
 
 
 def keep_identity(cluster: str, identity: HeadIdentity) -> None:

@@ -8,7 +8,7 @@ from nodetide.head.home import head_folder
 from nodetide.model.api.head_views import HostView
 from nodetide.node.agent import host_list
 from nodetide.node.agent.blocks import write_block
-from nodetide.node.agent.plan import Card
+from nodetide.node.agent.plan import HostEntry
 
 SYSTEM_HOSTS, SYSTEM_KNOWN_HOSTS = Path("/etc/hosts"), Path("/etc/ssh/ssh_known_hosts")
 HOSTS_VARIABLE, KNOWN_HOSTS_VARIABLE = "NODETIDE_HOSTS_FILE", "NODETIDE_KNOWN_HOSTS"
@@ -27,17 +27,17 @@ class HostFiles:
         return head_folder(self.cluster) / "known_hosts"
 
     def write(self, machines: list[HostView]) -> None:
-        cards = host_list.reachable(cast(Card, machine.model_dump()) for machine in machines)
+        entries = host_list.reachable(cast(HostEntry, machine.model_dump()) for machine in machines)
         folder, label = head_folder(self.cluster), f"nodetide {self.cluster}"
         # Keys first, so that a name never leads to a machine whose key is unknown.
         for path in filter(None, [self.own_known_hosts, self.known_hosts]):
-            write_block(path, host_list.known_hosts_lines(cards), label)
-        write_block(folder / "ssh_config", (line for card in cards for line in self._ssh_config(card)), label)
-        write_block(self.hosts or folder / "hosts", host_list.hosts_lines(cards), label)
+            write_block(path, host_list.known_hosts_lines(entries), label)
+        write_block(folder / "ssh_config", (line for entry in entries for line in self._ssh_config(entry)), label)
+        write_block(self.hosts or folder / "hosts", host_list.hosts_lines(entries), label)
 
-    def _ssh_config(self, card: Card) -> list[str]:
-        options = [f"HostName {card['address']}", known_hosts_option(self.own_known_hosts)]
-        return [f"Host {' '.join(card['names'])}", *(f"    {option}" for option in options)]
+    def _ssh_config(self, entry: HostEntry) -> list[str]:
+        options = [f"HostName {entry['address']}", known_hosts_option(self.own_known_hosts)]
+        return [f"Host {' '.join(entry['names'])}", *(f"    {option}" for option in options)]
 
 
 def known_hosts_option(path: Path) -> str:

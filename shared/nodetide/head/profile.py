@@ -9,7 +9,7 @@ from pydantic import BaseModel, SecretStr, ValidationError
 from nodetide.adapters.endpoints import Endpoint, StandIn, Transport
 from nodetide.head.home import home
 from nodetide.model.errors import OperationFailed
-from nodetide.model.validation import Faulty, faults_of
+from nodetide.model.validation import Invalid, errors_of
 
 
 class SignIn(BaseModel):
@@ -52,4 +52,4 @@ def read_profile() -> Profile:
     try:
         return Profile.model_validate_json(path.read_text(encoding="utf-8-sig"))
     except ValidationError as error:
-        raise OperationFailed(f"{path} is faulty: {Faulty(faults_of(error, Profile))}") from None
+        raise OperationFailed(f"{path} is invalid: {Invalid(errors_of(error, Profile))}") from None

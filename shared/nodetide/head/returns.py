@@ -1,4 +1,4 @@
-"""The events with which a head node gives lent machines back."""
+"""The events with which a head node returns lent machines."""
 
 import uuid
 from collections.abc import Collection, Iterator

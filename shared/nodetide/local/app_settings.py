@@ -12,7 +12,7 @@ from nodetide.adapters.endpoints import is_loopback
 from nodetide.adapters.settings import SERVICE_BUS_CONNECTION, STORAGE_CONNECTION
 from nodetide.local.issuer import AUDIENCE
 from nodetide.model.errors import BadInput
-from nodetide.model.validation import Faulty, faults_of
+from nodetide.model.validation import Invalid, errors_of
 
 ACCOUNT = "devstoreaccount1"
 # An app that is published to the stand-in has tables and queues of its own.
@@ -38,7 +38,7 @@ class AppSettings:
             if not all(settings.ports.values()):
                 raise BadInput("every address needs its port")
         except ValidationError as error:
-            raise BadInput(f"{path}: {Faulty(faults_of(error, _File))}") from None
+            raise BadInput(f"{path}: {Invalid(errors_of(error, _File))}") from None
         except KeyError as error:
             raise BadInput(f"{path} lacks {error}. Start from local.settings.sample.json.") from None
         except ValueError as error:

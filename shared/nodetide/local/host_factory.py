@@ -33,7 +33,7 @@ class HostFactory:
         found: dict[str, Any] = self.call("getRequestStatus", {"requests": [{"requestId": request_id}]}).answer
         return dict(found["requests"][0])
 
-    def give_back(self, machines: list[dict[str, Any]]) -> dict[str, Any]:
+    def return_machines(self, machines: list[dict[str, Any]]) -> dict[str, Any]:
         return self.call("requestReturnMachines", {"machines": _named(machines)}).answer
 
     def wanted_back(self, machines: list[dict[str, Any]]) -> list[dict[str, Any]]:

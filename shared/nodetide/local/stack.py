@@ -205,7 +205,7 @@ class Stack:
         if self.slurm.is_on:
             self.slurm.start()
         for name in parts:
-            command, variables = self._recipe(name, running.boot, settings)
+            command, variables = self._command_of(name, running.boot, settings)
             running.parts[name] = start_detached(command, inherited | variables, self._log(name))
             write_atomically(self._running_path, running.model_dump_json())
         give_up_at = time.monotonic() + _START_SECONDS
@@ -219,7 +219,7 @@ class Stack:
             token = read_profile().admin_token
             Client(token.get_secret_value() if token else None).clusters()
 
-    def _recipe(self, name: str, boot: Boot, settings: AppSettings) -> tuple[list[str | Path], dict[str, str]]:
+    def _command_of(self, name: str, boot: Boot, settings: AppSettings) -> tuple[list[str | Path], dict[str, str]]:
         """A part's command and variables. Secrets go in the variables, where other users cannot read them."""
         ports, python = settings.ports, [sys.executable, "-P", "-m"]
         if name == "runner":

@@ -39,5 +39,5 @@ def _count(pattern: str, shown: str) -> int:
 def _range_length(piece: str, shown: str) -> int:
     match = _RANGE.fullmatch(piece)
     if not match or int(match[1]) > int(match[2] or match[1]):
-        raise BadInput(f"The host list {shown} has a faulty range, {piece[:40]!r}. Write it like [1-4,7].")
+        raise BadInput(f"The host list {shown} has an invalid range, {piece[:40]!r}. Write it like [1-4,7].")
     return int(match[2] or match[1]) - int(match[1]) + 1

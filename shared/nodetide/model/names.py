@@ -19,6 +19,8 @@ FAILURE_QUEUE = "failure"
 EVENT_QUEUES = (SCALE_UP_QUEUE, SCALE_DOWN_QUEUE, NODE_HEALTH_QUEUE, FAILURE_QUEUE)
 WORK_QUEUE = "work"
 
+HOSTFACTORY_SCHEDULERS = ("symphony", "lsf")
+
 _NODE = re.compile(r"([a-z][a-z0-9-]*)-([1-9][0-9]{0,5})")
 
 

@@ -64,6 +64,11 @@ class Unmet(BaseModel):
         return any(int(span[0]) <= job <= int(span[-1]) for span in spans)
 
 
+def fit_to_store(text: str) -> str:
+    """Lone surrogates are valid in JSON, and in no row or exported log."""
+    return without_secrets(text).encode(errors="replace").decode()
+
+
 def without_secrets(text: str) -> str:
     """Azure's errors repeat the URLs and connection strings that they were given."""
     return _PASSWORD_IN_URL.sub(r"\1:...@", _SECRET.sub(r"\1=...", text))

@@ -1,4 +1,4 @@
-"""Turns pydantic's complaints into faults that say where and what, in plain words."""
+"""Turns pydantic's complaints into errors that say where and what, in plain words."""
 
 import difflib
 from collections.abc import Iterable
@@ -28,7 +28,7 @@ _PLAIN_WORDS = {
 }
 
 
-class Fault(BaseModel):
+class FieldError(BaseModel):
     path: KeyPath
     message: str
 
@@ -37,10 +37,10 @@ class Fault(BaseModel):
         return f"{where.removeprefix('.')}: {self.message}" if where else self.message
 
 
-class Faulty(BadInput):
-    def __init__(self, faults: list[Fault]) -> None:
-        super().__init__("; ".join(map(str, faults)))
-        self.faults = faults
+class Invalid(BadInput):
+    def __init__(self, errors: list[FieldError]) -> None:
+        super().__init__("; ".join(map(str, errors)))
+        self.errors = errors
 
 
 def closest(word: str, choices: Iterable[str]) -> str | None:
@@ -54,17 +54,17 @@ def did_you_mean(word: str, choices: Iterable[str]) -> str:
     return f" Did you mean {match}?" if match else ""
 
 
-def faults_of(error: ValidationError, model: type[BaseModel]) -> list[Fault]:
+def errors_of(error: ValidationError, model: type[BaseModel]) -> list[FieldError]:
     """Values are never quoted back: one of them may be a secret pasted in the wrong place."""
     details = error.errors(include_url=False)
-    # A misspelt key is one fault, not an unknown key and a missing one.
+    # A misspelt key is one error, not an unknown key and a missing one.
     meant = {
         (*detail["loc"][:-1], closest(str(detail["loc"][-1]), _keys_at(model, detail["loc"][:-1])))
         for detail in details
         if detail["type"] == "extra_forbidden"
     }
     return [
-        Fault(path=tuple(step for step in detail["loc"] if step != "[key]"), message=_words(detail, model))
+        FieldError(path=tuple(step for step in detail["loc"] if step != "[key]"), message=_words(detail, model))
         for detail in details
         if not (detail["type"] == "missing" and detail["loc"] in meant)
     ]

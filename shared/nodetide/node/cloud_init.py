@@ -14,7 +14,7 @@ from typing import Any
 from nodetide.model.config.cluster import ClusterSpec
 from nodetide.model.config.setup import MAX_CUSTOM_DATA_BYTES, Proxy, Setup
 from nodetide.model.names import AGENT_FOLDER, node_name
-from nodetide.model.validation import Fault
+from nodetide.model.validation import FieldError
 from nodetide.node.agent.plan import Plan
 from nodetide.node.agent.proxy import variables
 from nodetide.node.planning import Launch, plan_for
@@ -52,9 +52,9 @@ _DAEMON_GATE = "[Unit]\nConditionPathExists=/run/nodetide/ready\n"
 # JSON allows these as they are, and YAML refuses them or reads them as line breaks.
 _NOT_FOR_YAML = re.compile("[\x7f-\x9f\u2028\u2029\ud800-\udfff\ufeff\ufffe\uffff]")
 # For the function app's address and a size's figures, which a cluster file does not tell.
-_ROOM_FOR_SETTINGS = 400
+_BYTES_FOR_SETTINGS = 400
 # More than it takes, so that a cluster which fits today still fits with a later release's agent.
-ROOM_FOR_AGENT = 31_000
+BYTES_FOR_AGENT = 31_000
 # A shorter script stays readable in the document.
 _WORTH_COMPRESSING = 2000
 
@@ -77,18 +77,18 @@ def plan_in(document: str) -> Plan:
     return plan
 
 
-def oversize_faults(spec: ClusterSpec) -> Iterator[Fault]:
+def oversize_errors(spec: ClusterSpec) -> Iterator[FieldError]:
     for name, pool in spec.pools.items():
         node = node_name(spec.name, name, pool.most_nodes)
         vm = f"{node}-{'0' * 8}"
         longest = Launch(node, vm, f"/agents/{spec.name}/{node}/{vm}", "0" * 64, vm)
         size = (
-            len(custom_data(spec, name, longest).encode()) - len(packed_agent()) + ROOM_FOR_AGENT + _ROOM_FOR_SETTINGS
+            len(custom_data(spec, name, longest).encode()) - len(packed_agent()) + BYTES_FOR_AGENT + _BYTES_FOR_SETTINGS
         )
         if size > MAX_CUSTOM_DATA_BYTES:
             excess = f"its custom data would be {size:,} bytes, and Azure takes {MAX_CUSTOM_DATA_BYTES:,}"
             advice = "Shorten the scripts, users or cloud_init, or deliver the bulk under `files`"
-            yield Fault(path=("pools", name), message=f"{excess}. {advice}")
+            yield FieldError(path=("pools", name), message=f"{excess}. {advice}")
 
 
 def _own_document(setup: Setup, plan: Plan) -> dict[str, Any]:

@@ -20,7 +20,7 @@ def pause(
     why: Annotated[str, typer.Option("--note", metavar="TEXT", help="Shown to whoever then gets no node.")] = "",
     as_json: AsJson = False,
 ) -> None:
-    """Start no machine until `resume`. Those that run stay until they are given back."""
+    """Start no machine until `resume`. Those that run stay until they are released."""
     cluster = Client().pause(name, parsed(Pause, "--note", note=why))
     print_json(cluster) if as_json else say(f"Cluster {name} is paused. No machine starts, and running jobs go on.")
 
@@ -36,7 +36,7 @@ def resume(name: ClusterName, as_json: AsJson = False) -> None:
 def reset(
     name: ClusterName, pool: Annotated[str, typer.Argument(metavar="POOL", show_default=False)], as_json: AsJson = False
 ) -> None:
-    """Close a pool's breaker, and let it try all that is set aside."""
+    """Close a pool's breaker, and let it try all that is backed off."""
     view = Client().reset(name, pool)
     print_json(view) if as_json else say(f"Pool {pool} is reset: {view.outlook}.")
 

@@ -17,8 +17,8 @@ from nodetide.cli.output import (
     counted,
     in_brief,
     note,
+    print_back_offs,
     print_json,
-    print_set_aside,
     print_table,
     say,
 )
@@ -26,10 +26,10 @@ from nodetide.head.client import Client
 from nodetide.head.home import head_folder, home
 from nodetide.model.api.status import ClusterSummary
 from nodetide.model.api.views import Change
-from nodetide.model.config.yaml_file import FaultyFile
+from nodetide.model.config.yaml_file import InvalidFile
 from nodetide.model.errors import NotFound, OperationFailed
 from nodetide.model.hostlist import fold
-from nodetide.model.validation import Faulty
+from nodetide.model.validation import Invalid
 
 commands = typer.Typer(help="Create, change, inspect and delete clusters.", no_args_is_help=True)
 commands.add_typer(admin.commands)
@@ -59,8 +59,8 @@ def apply(
             last = f"{plan.overwrites.name} applied the present file at {plan.overwrites.at:%F %T} UTC."
             confirm(f"{last} Make these changes to it?", "Nothing was applied.")
         applied = client.apply(read.spec, plan)
-    except Faulty as error:
-        raise FaultyFile(read.locate(error.faults)) from None
+    except Invalid as error:
+        raise InvalidFile(read.locate(error.errors)) from None
     head_folder(applied.name)
     has_local_slurm = _renew_local_slurm()
     if as_json:
@@ -145,7 +145,7 @@ def show(name: ClusterName, as_json: AsJson = False) -> None:
         for name, pool in spec.pools.items()
     ]
     print_table(["POOL", "SIZES", "PRIORITY", "ZONES", "MIN", "MAX"], rows, "")
-    print_set_aside(cluster.set_aside)
+    print_back_offs(cluster.set_aside)
     if cluster.unmet:
         say("")
         jobs = [(unmet.jobs, unmet.count, in_brief(unmet.reason)) for unmet in cluster.unmet]

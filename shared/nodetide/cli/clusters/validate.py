@@ -14,26 +14,26 @@ from nodetide.cli.output import (
 )
 from nodetide.model.config.cluster import ClusterSpec
 from nodetide.model.config.cluster_file import ClusterFile
-from nodetide.model.config.yaml_file import MAX_FILE_BYTES, FaultyFile
-from nodetide.node.cloud_init import oversize_faults
+from nodetide.model.config.yaml_file import MAX_FILE_BYTES, InvalidFile
+from nodetide.node.cloud_init import oversize_errors
 
 File = Annotated[Path, typer.Argument(metavar="FILE", help="A cluster file.", show_default=False)]
 
 
 def read_cluster(file: Path) -> ClusterFile:
     read = ClusterFile(str(file), read_limited(file, MAX_FILE_BYTES))
-    if faults := list(oversize_faults(read.spec)):
-        raise FaultyFile(read.locate(faults))
+    if errors := list(oversize_errors(read.spec)):
+        raise InvalidFile(read.locate(errors))
     return read
 
 
 def validate(file: File, as_json: AsJson = False) -> None:
-    """Check a cluster file offline, and report all its faults."""
+    """Check a cluster file offline, and report all its errors."""
     try:
         spec = read_cluster(file).spec
-    except FaultyFile as error:
+    except InvalidFile as error:
         if as_json:
-            print_json({"valid": False, "faults": error.faults})
+            print_json({"valid": False, "faults": error.errors})
         raise
     if as_json:
         print_json({"valid": True, "faults": [], "cluster": spec})

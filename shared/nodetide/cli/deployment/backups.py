@@ -21,7 +21,7 @@ _BYTES_AT_ONCE, _ROWS_AT_ONCE = 800_000, 500
 
 
 def backup(file: File, yes: Yes = False, as_json: AsJson = False) -> None:
-    """Save the clusters, their history and the audit trail to a file."""
+    """Save the clusters, their history and the audit log to a file."""
     client = Client()
     if file.exists():
         try:
@@ -39,7 +39,7 @@ def backup(file: File, yes: Yes = False, as_json: AsJson = False) -> None:
 
 def restore(
     file: File,
-    cluster: Annotated[str | None, typer.Option(help="Only this one, without the audit trail.")] = None,
+    cluster: Annotated[str | None, typer.Option(help="Only this one, without the audit log.")] = None,
     yes: Yes = False,
     as_json: AsJson = False,
 ) -> None:

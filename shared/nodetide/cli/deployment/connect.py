@@ -52,7 +52,7 @@ def destroy(
         if record.known_deployment() is None:
             raise OperationFailed("The app must be asked about its nodes. Run `nodetide connect`, or add --skip-app.")
         teardown.refuse_if_the_app_has_nodes(Client())
-    teardown.refuse_if_azure_has_nodes("Give them back, or delete them. Nothing was deleted.")
+    teardown.refuse_if_azure_has_nodes("Release them, or delete them. Nothing was deleted.")
     for resource in teardown.doomed:
         note(f"- {resource.type} {resource.name}")
     if teardown.starter:

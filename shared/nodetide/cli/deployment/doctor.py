@@ -17,7 +17,7 @@ from nodetide.head.profile import profile_path, read_profile
 from nodetide.model.config.cluster import ClusterSpec
 from nodetide.model.errors import BadInput, OperationFailed
 from nodetide.model.names import is_name
-from nodetide.model.validation import Fault
+from nodetide.model.validation import FieldError
 
 _INDENT = " " * 25
 _NOT_FROM_HERE = "Its checks need the cluster file, and an admin's machine."
@@ -37,7 +37,7 @@ def doctor(
     findings = []
     for finding in _of_file(read.spec, head, timeout) if read else _of_name(str(file), timeout):
         if read and finding.path:
-            finding.line = read.locate([Fault(path=finding.path, message="")])[0].line
+            finding.line = read.locate([FieldError(path=finding.path, message="")])[0].line
         findings.append(finding)
         if not as_json:
             _show(finding, file)

@@ -13,9 +13,9 @@ from nodetide.head.grant import Grant
 from nodetide.head.home import write_atomically
 from nodetide.head.profile import read_profile
 from nodetide.model.config.cluster_file import ClusterFile
-from nodetide.model.config.yaml_file import FaultyFile
+from nodetide.model.config.yaml_file import InvalidFile
 from nodetide.model.errors import BadInput, OperationFailed
-from nodetide.model.validation import Faulty
+from nodetide.model.validation import Invalid
 
 
 def grant(
@@ -82,8 +82,8 @@ def _apply_if_new(client: Client, read: ClusterFile) -> bool:
             client.apply(read.spec, plan)
         elif plan.changes:
             note("The file differs from the one in force, which stays. `nodetide cluster apply` changes it.")
-    except Faulty as error:
-        raise FaultyFile(read.locate(error.faults)) from None
+    except Invalid as error:
+        raise InvalidFile(read.locate(error.errors)) from None
     except OperationFailed as error:
         raise OperationFailed(f"{error}\nA new role can take some minutes to count. Run this again.") from None
     return plan.etag is None

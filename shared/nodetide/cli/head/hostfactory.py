@@ -15,7 +15,7 @@ from nodetide.head.hostfactory.importing import MAX_TEMPLATES_BYTES, defaults_of
 from nodetide.head.hostfactory.templates import Templates
 from nodetide.model.errors import BadInput
 from nodetide.model.messages.events import read_json
-from nodetide.model.names import checked_name, is_name
+from nodetide.model.names import HOSTFACTORY_SCHEDULERS, checked_name, is_name
 
 commands = typer.Typer(help="The provider for Symphony and LSF.", no_args_is_help=True)
 
@@ -32,7 +32,7 @@ def install(
         raise BadInput("--name takes up to 22 lower-case letters, digits and single hyphens.")
     api, folder = HeadApi(checked_name(cluster)), folder.expanduser().absolute()
     scheduler = api.identity().scheduler
-    if scheduler not in ("symphony", "lsf"):
+    if scheduler not in HOSTFACTORY_SCHEDULERS:
         raise BadInput(
             f"Cluster {cluster} has `scheduler: {scheduler}`. Set it to symphony or lsf, and apply the file."
         )

@@ -11,14 +11,13 @@ from pydantic import ValidationError
 from nodetide.cli.files import read_limited
 from nodetide.cli.head.install import install
 from nodetide.cli.output import ClusterName, say
-from nodetide.head.api import Api, Unauthorised
-from nodetide.head.head_api import keep_identity
+from nodetide.head.api import Unauthorised
+from nodetide.head.head_api import keep_identity, try_key
 from nodetide.head.hosts import HOSTS_VARIABLE, KNOWN_HOSTS_VARIABLE, HostFiles
 from nodetide.head.service import Service
 from nodetide.head.unit import systemd_unit
 from nodetide.model.api.head_views import HeadIdentity
 from nodetide.model.errors import BadInput
-from nodetide.model.keys import head_token
 from nodetide.model.messages import events
 from nodetide.model.messages.signing import MAX_PAYLOAD_BYTES
 from nodetide.model.names import checked_name
@@ -58,7 +57,7 @@ def key(
     except ValidationError:
         raise BadInput(f"{file} is not what `nodetide cluster key` prints.") from None
     try:
-        Api(head_token(identity.key)).call(object, "GET", f"/heads/{checked_name(cluster)}/overview")
+        try_key(checked_name(cluster), identity)
     except Unauthorised:
         raise BadInput(f"{file} does not hold a key of {cluster} that counts. Nothing was changed.") from None
     keep_identity(cluster, identity)

@@ -58,7 +58,7 @@ def dead_letters(
     if as_json:
         return print_json(found)
     rows = [(letter.id, f"{letter.time:%F %T}", letter.queue, letter.cluster, letter.cause) for letter in found]
-    print_table(["ID", "TIME (UTC)", "QUEUE", "CLUSTER", "CAUSE"], rows, "No message has been set aside.")
+    print_table(["ID", "TIME (UTC)", "QUEUE", "CLUSTER", "CAUSE"], rows, "There are no dead letters.")
 
 
 def _check_usage(verbs: dict[str, bool], names: list[str] | None, everything: bool) -> None:

@@ -10,9 +10,9 @@ from nodetide.cli.output import (
     ClusterName,
     in_brief,
     one_line,
+    print_back_offs,
     print_json,
     print_log,
-    print_set_aside,
     print_table,
     say,
 )
@@ -43,7 +43,7 @@ def why(
         say("")
         rows = [(fold(nodes), *offering_and_outcome) for offering_and_outcome, nodes in alike.items()]
         print_table(["NODES", "SIZE TRIED", "PRIORITY", "ZONE", "OUTCOME"], rows, "")
-    print_set_aside(story.set_aside)
+    print_back_offs(story.set_aside)
     if story.log:
         say("")
         print_log(story.log, most_lines=15)

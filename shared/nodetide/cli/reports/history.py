@@ -10,6 +10,7 @@ from nodetide.cli.options import moment
 from nodetide.cli.output import AnyCluster, AsJson, in_brief, money, note, print_csv, print_json, print_table, say
 from nodetide.head.client import Client
 from nodetide.model.api.reports import HistoryEntry, Spending
+from nodetide.model.api.status import Amount
 from nodetide.model.config.values import duration_text
 from nodetide.model.errors import BadInput
 from nodetide.model.hostlist import fold
@@ -80,7 +81,7 @@ def history(
         return print_csv(headers, [[*(getattr(each, key) for key in plain), *_facts(each)] for each in found])
     alike = defaultdict(list)
     for each in found:
-        outcome = in_brief(each.reason) or ("given back" if each.gone_at else each.state)
+        outcome = in_brief(each.reason) or ("released" if each.gone_at else each.state)
         alike[f"{each.planned_at:%F %R}", each.cluster, each.size, each.priority, outcome].append(each)
     rows = [
         (planned, fold(each.node for each in machines), size, priority, *_mean_times(machines), outcome)
@@ -131,17 +132,17 @@ def _clusters_with_a_past(client: Client, period: dict[str, str | None]) -> list
 
 def _figures(line: Spending) -> list[object]:
     """An empty cell would add up as nothing."""
-    amounts = [*(line.cost[phase] for phase in PHASES), line.total_cost]
-    hours = [*(line.node_hours[phase] for phase in PHASES), line.total_node_hours]
+    hours, amounts = zip(*_hours_and_money(line), strict=True)
     return [*hours, *("unknown" if amount.total is None else amount.total for amount in amounts)]
 
 
 def _cells(line: Spending) -> list[str]:
-    parts = [
-        *((line.node_hours[phase], line.cost[phase]) for phase in PHASES),
-        (line.total_node_hours, line.total_cost),
-    ]
-    return [f"{money(amount)} ({hours:,.2f} h)" if hours else "-" for hours, amount in parts]
+    return [f"{money(amount)} ({hours:,.2f} h)" if hours else "-" for hours, amount in _hours_and_money(line)]
+
+
+def _hours_and_money(line: Spending) -> list[tuple[float, Amount]]:
+    """Of each phase, and then of all."""
+    return [*((line.node_hours[phase], line.cost[phase]) for phase in PHASES), (line.total_node_hours, line.total_cost)]
 
 
 def _facts(each: HistoryEntry) -> list[object]:

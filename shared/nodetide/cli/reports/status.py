@@ -127,7 +127,7 @@ def _parts(status: Status) -> Iterator[RenderableType]:
     if status.set_aside:
         yield Text()
         entries = [(entry.what, f"{entry.until:%F %T}", entry.reason.code) for entry in status.set_aside]
-        yield table_of(["SET ASIDE", "UNTIL (UTC)", "CAUSE"], entries)
+        yield table_of(["BACKED OFF", "UNTIL (UTC)", "CAUSE"], entries)
     limit = (
         ""
         if status.max_hourly_cost is None

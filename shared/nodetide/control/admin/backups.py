@@ -8,8 +8,8 @@ from collections.abc import Sequence
 from itertools import groupby
 
 from nodetide.control.admin.orphans import Orphanage
-from nodetide.control.context import Plane
-from nodetide.control.engine.executor import Worker
+from nodetide.control.context import Context
+from nodetide.control.engine.executor import Executor
 from nodetide.control.engine.ledger_check import audit
 from nodetide.control.engine.store import ClusterRecords
 from nodetide.control.ports import Store, in_transactions
@@ -30,19 +30,19 @@ _ROWS_PER_PAGE = 500
 _STAGED = (rows.CLUSTER, rows.LEDGER, rows.FILES, rows.NODES)
 
 
-def origin_of(plane: Plane) -> Origin:
-    mark = derive_key(plane.secret, "backup")[:12]
-    return Origin(deployment=plane.deployment, secret_mark=mark, taken_at=plane.runtime.now())
+def origin_of(context: Context) -> Origin:
+    mark = derive_key(context.secret, "backup")[:12]
+    return Origin(deployment=context.deployment, secret_mark=mark, taken_at=context.runtime.now())
 
 
-def rows_after(plane: Plane, table: Table, partition: str, key: str) -> list[SavedRow]:
+def rows_after(context: Context, table: Table, partition: str, key: str) -> list[SavedRow]:
     return [
         SavedRow(table=table, partition=name, key=row.key, format=row.format, body=row.body)
-        for name, row in _store(plane, table).page((partition, key), _ROWS_PER_PAGE)
+        for name, row in _store(context, table).page((partition, key), _ROWS_PER_PAGE)
     ]
 
 
-def take_rows(plane: Plane, saved: Sequence[SavedRow]) -> int:
+def take_rows(context: Context, saved: Sequence[SavedRow]) -> int:
     """Returns how many the tables lacked. What makes up a cluster only waits here for `finish_restore`."""
     if any(each.format > rows.FORMAT for each in saved):
         raise BadInput("The backup was made by a newer nodetide. Run `nodetide deploy` with that one first.")
@@ -50,39 +50,39 @@ def take_rows(plane: Plane, saved: Sequence[SavedRow]) -> int:
     for (table, partition), group in groupby(saved, lambda each: (each.table, each.partition)):
         some = list({each.key: each for each in group}.values())
         if table == "history":
-            added += _add(plane.history, partition, [each.row() for each in some])
+            added += _add(context.history, partition, [each.row() for each in some])
         else:
-            _stage(plane, partition, [each.row(rows.STAGED) for each in some if each.key.startswith(_STAGED)])
-            added += _add(plane.store, partition, _requests_among(plane, partition, some))
+            _stage(context, partition, [each.row(rows.STAGED) for each in some if each.key.startswith(_STAGED)])
+            added += _add(context.store, partition, _requests_among(context, partition, some))
     return added
 
 
-def finish_restore(plane: Plane, name: str) -> Restored:
+def finish_restore(context: Context, name: str) -> Restored:
     """Can be run again. Until it ends no machine starts, since one might take the name of a VM yet to be adopted."""
-    worker = Worker(plane, name)
-    records = worker.records
-    staged = {row.key.removeprefix(rows.STAGED): row for row in plane.store.scan(name, rows.STAGED)}
+    executor = Executor(context, name)
+    records = executor.records
+    staged = {row.key.removeprefix(rows.STAGED): row for row in context.store.scan(name, rows.STAGED)}
     nodes = [_opened(row, Node) for key, row in staged.items() if key.startswith(rows.NODES)]
     pause = _opened(staged[rows.LEDGER], Ledger).pause if rows.LEDGER in staged else None
     records.retrying(lambda: _bring_back(records, staged))
     was_lost = records.state().ledger.pause == reasons.RESTORING
-    settled = Orphanage(plane, name).adopt_all(
+    settled = Orphanage(context, name).adopt_all(
         {machine.name_in_azure: machine for node in nodes for machine in node.machines}
     )
     audit(records)
     if was_lost:
-        worker.tell(Paused(reason=None if pause == reasons.RESTORING else pause))
+        executor.tell(Paused(reason=None if pause == reasons.RESTORING else pause))
     for batch in in_transactions(list(staged.values())):
-        plane.store.commit(name, [], batch)
-    worker.finish(pass_in=0)
+        context.store.commit(name, [], batch)
+    executor.finish(reconcile_in=0)
     awaits_idle = bool(settled.done) and records.cluster().spec.idles_out
     return Restored(
         cluster=name, was_lost=was_lost, adopted=settled.done, left=settled.refused, awaits_idle=awaits_idle
     )
 
 
-def _store(plane: Plane, table: Table) -> Store:
-    return plane.store if table == "records" else plane.history
+def _store(context: Context, table: Table) -> Store:
+    return context.store if table == "records" else context.history
 
 
 def _add(store: Store, partition: str, new: Sequence[Row]) -> int:
@@ -91,22 +91,22 @@ def _add(store: Store, partition: str, new: Sequence[Row]) -> int:
     return add_missing(store, partition, [row for row in new if row.key not in present])
 
 
-def _stage(plane: Plane, cluster: str, new: Sequence[Row]) -> None:
+def _stage(context: Context, cluster: str, new: Sequence[Row]) -> None:
     """Over what an unfinished restore has left."""
     for batch in in_transactions(new):
-        before = plane.store.read(cluster, [row.key for row in batch])
+        before = context.store.read(cluster, [row.key for row in batch])
         etags = {key: row.etag for key, row in before.items()}
-        plane.store.commit(cluster, [Row(row.key, row.body, row.format, etags.get(row.key)) for row in batch])
+        context.store.commit(cluster, [Row(row.key, row.body, row.format, etags.get(row.key)) for row in batch])
 
 
-def _requests_among(plane: Plane, cluster: str, saved: Sequence[SavedRow]) -> list[Row]:
+def _requests_among(context: Context, cluster: str, saved: Sequence[SavedRow]) -> list[Row]:
     """They keep an old event from counting twice. One that was running comes back as ended."""
     found = {each.key: each.row() for each in saved if each.key.startswith(rows.FINISHED)}
     for each in saved:
-        if each.key.startswith(rows.RUNNING) and not plane.store.read(cluster, [each.key]):
+        if each.key.startswith(rows.RUNNING) and not context.store.read(cluster, [each.key]):
             request = _opened(each.row(), Request)
             request.state, request.reason = "partial" if request.ready else "failed", reasons.OUTCOME_LOST
-            request.finished_at = plane.runtime.now()
+            request.finished_at = context.runtime.now()
             request.dropped |= request.queued | request.starting
             request.queued, request.starting = set(), set()
             found.setdefault(rows.FINISHED + request.key, Row(rows.FINISHED + request.key, request.model_dump_json()))
@@ -122,7 +122,7 @@ def _bring_back(records: ClusterRecords, staged: dict[str, Row]) -> None:
     if cluster.spec.name != records.name:
         raise BadInput(f"The backup is damaged: the rows of {records.name} describe {cluster.spec.name}.")
     if files := staged.get(rows.FILES):
-        add_missing(records.plane.store, records.name, [Row(rows.FILES, files.body, files.format)])
+        add_missing(records.context.store, records.name, [Row(rows.FILES, files.body, files.format)])
     ledger = records.get(rows.LEDGER, Ledger) or Ledger()
     records.write(
         {

@@ -6,17 +6,17 @@ from contextlib import suppress
 from datetime import timedelta
 from typing import Any
 
-from nodetide.control.admin.encrypted_files import Vault
-from nodetide.control.context import Plane
-from nodetide.control.engine.executor import Worker
+from nodetide.control.admin.encrypted_files import EncryptedFiles
+from nodetide.control.context import Context
+from nodetide.control.engine.executor import Executor
 from nodetide.control.engine.store import ClusterRecords, UnknownCluster
 from nodetide.control.reports.queries import etag_of
 from nodetide.core.capacity.admission import taken_nodes
 from nodetide.core.capacity.breaker import with_a_fresh_start
-from nodetide.core.capacity.offerings import unfit_sizes
+from nodetide.core.capacity.offerings import size_errors
 from nodetide.core.capacity.pool_size import surplus
-from nodetide.core.facts import Released, Unstamped
-from nodetide.core.health.drift import Recipes
+from nodetide.core.facts import HashesMissing, Released
+from nodetide.core.health.drift import CurrentHashes
 from nodetide.core.reasons import clock
 from nodetide.model.api.callers import SHARED_ADMIN, Caller, Signature
 from nodetide.model.api.views import Applied, Change, Plan, Rotated
@@ -26,8 +26,8 @@ from nodetide.model.hostlist import fold
 from nodetide.model.records import rows
 from nodetide.model.records.cluster import Cluster, SizeFacts
 from nodetide.model.records.ledger import Ledger
-from nodetide.model.validation import Fault, Faulty, did_you_mean
-from nodetide.node.cloud_init import oversize_faults
+from nodetide.model.validation import FieldError, Invalid, did_you_mean
+from nodetide.node.cloud_init import oversize_errors
 
 
 class Refused(OperationFailed):
@@ -42,63 +42,67 @@ class Unseen(Refused):
     """The change would undo someone else's, which the caller has not said that they saw."""
 
 
-def plan_for(plane: Plane, given: ClusterSpec, caller: Caller) -> Plan:
-    records = ClusterRecords(plane, given.name)
+def plan_for(context: Context, given: ClusterSpec, caller: Caller) -> Plan:
+    records = ClusterRecords(context, given.name)
     before = records.get(rows.CLUSTER, Cluster)
-    changes = _changes_from(before, Vault(records).take_contents(given)[0])
+    changes = _changes_from(before, EncryptedFiles(records).take_contents(given)[0])
     overwrites = _others_work(before, caller) if changes else None
     return Plan(changes=changes, etag=etag_of(before) if before else None, overwrites=overwrites)
 
 
 def apply_cluster(
-    plane: Plane, given: ClusterSpec, caller: Caller = SHARED_ADMIN, if_match: str | None = None, is_new: bool = False
+    context: Context,
+    given: ClusterSpec,
+    caller: Caller = SHARED_ADMIN,
+    if_match: str | None = None,
+    is_new: bool = False,
 ) -> Applied:
-    sizes = _look_up_sizes(plane, given)
-    if faults := [*oversize_faults(given), *unfit_sizes(given, sizes)]:
-        raise Faulty(faults)
+    sizes = _look_up_sizes(context, given)
+    if errors := [*oversize_errors(given), *size_errors(given, sizes)]:
+        raise Invalid(errors)
     if given.head_decides:
-        _check_names_differ(plane, given)
-    worker = Worker(plane, given.name)
-    records = worker.records
+        _check_names_differ(context, given)
+    executor = Executor(context, given.name)
+    records = executor.records
     with suppress(UnknownCluster):
         machines = (node.machine for node in records.whole_state().nodes.values())
-        worker.tell_in_batches(Unstamped(nodes=[m.node for m in machines if m and m.recipe is None]))
+        executor.tell_in_batches(HashesMissing(nodes=[m.node for m in machines if m and m.recipe is None]))
     records.forget()
 
     def attempt() -> Applied:
         ledger = records.get(rows.LEDGER, Ledger) or Ledger()
         before = records.get(rows.CLUSTER, Cluster)
-        spec, sealed = Vault(records).take_contents(given)
+        spec, sealed = EncryptedFiles(records).take_contents(given)
         changes = _changes_from(before, spec)
         _check_seen(before, caller, if_match, is_new, bool(changes))
         if before is None:
-            after = Cluster(spec=spec, uid=plane.runtime.unique_id(), revision=0, sizes=sizes)
+            after = Cluster(spec=spec, uid=context.runtime.unique_id(), revision=0, sizes=sizes)
         else:
             _check_change(before, spec, ledger)
             after = before.model_copy(update={"spec": spec, "sizes": sizes})
         if after != before:
             after.revision += 1
-            after.applied = caller.signs(plane.runtime.now()) if changes else after.applied
-            ledger = with_a_fresh_start(ledger, plane.runtime.now()).model_copy(update={"revision": after.revision})
+            after.applied = caller.signs(context.runtime.now()) if changes else after.applied
+            ledger = with_a_fresh_start(ledger, context.runtime.now()).model_copy(update={"revision": after.revision})
             records.write({rows.CLUSTER: after, rows.LEDGER: ledger} | ({rows.FILES: sealed} if sealed else {}))
         return Applied(name=spec.name, revision=after.revision, created=before is None, changes=changes)
 
     applied = records.retrying(attempt)
     # It may be holding nodes back that can now start.
-    worker.wants_snapshot = given.head_decides and bool(applied.changes) and not applied.created
-    worker.finish(pass_in=0)
+    executor.wants_snapshot = given.head_decides and bool(applied.changes) and not applied.created
+    executor.finish(reconcile_in=0)
     state = records.whole_state()
-    recipes, alive = Recipes(state.cluster), [node.machine for node in state.nodes.values() if node.machine]
+    hashes, alive = CurrentHashes(state.cluster), [node.machine for node in state.nodes.values() if node.machine]
     applied.surplus = {machine.node for machine in alive if not state.cluster.spec.defines(machine.node)}
     applied.surplus.update(surplus(state).nodes)
-    applied.outdated = {machine.node for machine in alive if recipes.changes_since(machine)} - applied.surplus
+    applied.outdated = {machine.node for machine in alive if hashes.changes_since(machine)} - applied.surplus
     return applied
 
 
-def delete_cluster(plane: Plane, name: str, force: bool, if_match: str | None = None) -> None:
-    """Starts the deletion. A pass removes the cluster when its last machine is gone."""
-    worker = Worker(plane, name)
-    records = worker.records
+def delete_cluster(context: Context, name: str, force: bool, if_match: str | None = None) -> None:
+    """Starts the deletion. A reconcile removes the cluster when its last machine is gone."""
+    executor = Executor(context, name)
+    records = executor.records
 
     def attempt() -> None:
         state = records.whole_state()
@@ -116,12 +120,12 @@ def delete_cluster(plane: Plane, name: str, force: bool, if_match: str | None = 
 
     records.retrying(attempt)
     alive = [name for name, node in records.whole_state().nodes.items() if node.machine]
-    worker.tell_in_batches(Released(nodes=alive, at=None, force=force))
-    worker.finish(pass_in=0)
+    executor.tell_in_batches(Released(nodes=alive, at=None, force=force))
+    executor.finish(reconcile_in=0)
 
 
-def rotate_key(plane: Plane, name: str, overlap: timedelta) -> Rotated:
-    records, until = ClusterRecords(plane, name), plane.runtime.now() + overlap
+def rotate_key(context: Context, name: str, overlap: timedelta) -> Rotated:
+    records, until = ClusterRecords(context, name), context.runtime.now() + overlap
     first = records.cluster().key_number
 
     def attempt() -> Rotated:
@@ -172,43 +176,43 @@ def _check_change(before: Cluster, spec: ClusterSpec, ledger: Ledger) -> None:
     if before.deleting:
         raise Refused(f"Cluster {spec.name} is being deleted. Wait until it is gone.")
     if before.spec.scheduler != spec.scheduler and (ledger.held.cores or ledger.grants):
-        raise Refused("The scheduler cannot change while the cluster has nodes. Give them back first.")
+        raise Refused("The scheduler cannot change while the cluster has nodes. Release them first.")
     for name in before.spec.pools.keys() & spec.pools.keys():
         if before.spec.pools[name].has_slots != spec.pools[name].has_slots and taken_nodes(ledger, name):
-            raise Refused(f"Pool {name} cannot gain or lose `slots` while it has nodes. Give them back first.")
+            raise Refused(f"Pool {name} cannot gain or lose `slots` while it has nodes. Release them first.")
 
 
-def _check_names_differ(plane: Plane, spec: ClusterSpec) -> None:
+def _check_names_differ(context: Context, spec: ClusterSpec) -> None:
     """A hook gives a node to the cluster with the longest name that the node's own starts with."""
-    for name in plane.store.partitions_with(rows.CLUSTER):
+    for name in context.store.partitions_with(rows.CLUSTER):
         is_related = name.startswith(f"{spec.name}-") or spec.name.startswith(f"{name}-")
-        other = ClusterRecords(plane, name).get(rows.CLUSTER, Cluster) if is_related else None
+        other = ClusterRecords(context, name).get(rows.CLUSTER, Cluster) if is_related else None
         if other is None or not other.spec.head_decides:
             continue
         shorter, longer = sorted([spec, other.spec], key=lambda each: len(each.name))
         for pool in shorter.pools:
             if f"{shorter.name}-{pool}".startswith(f"{longer.name}-"):
                 clash = f"the nodes of pool {pool} in cluster {shorter.name} would be taken for cluster {longer.name}'s"
-                raise Faulty([Fault(path=("name",), message=f"{clash}. Rename the pool or a cluster")])
+                raise Invalid([FieldError(path=("name",), message=f"{clash}. Rename the pool or a cluster")])
 
 
-def _look_up_sizes(plane: Plane, spec: ClusterSpec) -> dict[str, SizeFacts]:
+def _look_up_sizes(context: Context, spec: ClusterSpec) -> dict[str, SizeFacts]:
     catalogues: dict[tuple[str, str], dict[str, SizeFacts]] = {}
-    sizes, faults = {}, []
+    sizes, errors = {}, []
     for name, pool in spec.pools.items():
         place = spec.placement(name)
         region = place.subscription, place.location
         if region not in catalogues:
-            catalogues[region] = {size.name.lower(): size for size in plane.cloud.sizes(*region)}
+            catalogues[region] = {size.name.lower(): size for size in context.cloud.sizes(*region)}
         for index, size in enumerate(pool.sizes):
             if found := catalogues[region].get(size.name.lower()):
                 sizes[size.name] = found
             else:
                 hint = did_you_mean(size.name, (known.name for known in catalogues[region].values()))
                 message = f"Azure has no size {size.name} in {place.location}.{hint}"
-                faults.append(Fault(path=("pools", name, "sizes", index), message=message))
-    if faults:
-        raise Faulty(faults)
+                errors.append(FieldError(path=("pools", name, "sizes", index), message=message))
+    if errors:
+        raise Invalid(errors)
     return sizes
 
 

@@ -1,10 +1,10 @@
-"""An operator's commands. Each is committed before it is answered, and a pass does the rest."""
+"""An operator's commands. Each is committed before it is answered, and a reconcile does the rest."""
 
 from collections.abc import Callable
 
 from nodetide.control.admin.clusters import Refused
-from nodetide.control.context import Plane
-from nodetide.control.engine.executor import Worker
+from nodetide.control.context import Context
+from nodetide.control.engine.executor import Executor
 from nodetide.control.engine.store import ClusterRecords
 from nodetide.core import reasons
 from nodetide.core.capacity.admission import is_over_a_limit
@@ -21,83 +21,84 @@ from nodetide.model.records.requests import Request
 from nodetide.model.records.rows import request_key
 
 
-def up(plane: Plane, cluster: str, command: Up) -> Request:
-    worker = Worker(plane, cluster)
-    _check_pool(worker.records, command.pool, BadInput)
+def up(context: Context, cluster: str, command: Up) -> Request:
+    executor = Executor(context, cluster)
+    _check_pool(executor.records, command.pool, BadInput)
     fact = Asked(
         id=command.id,
-        at=plane.runtime.now(),
+        at=context.runtime.now(),
         origin="admin",
         pool=command.pool,
         count=command.count,
         all_or_nothing=command.all_or_nothing,
     )
-    worker.tell(fact)
-    worker.finish(pass_in=0, focused=True)
-    request = worker.records.request(fact.request)
+    executor.tell(fact)
+    executor.finish(reconcile_in=0, focused=True)
+    request = executor.records.request(fact.request)
     assert request is not None
     return request
 
 
-def down(plane: Plane, cluster: str, command: Down) -> ClusterRecords:
-    worker = Worker(plane, cluster)
-    _check_names(worker.records.state(command.nodes), command.nodes)
-    worker.tell_in_batches(Released(nodes=[*command.nodes], at=None, force=command.force))
-    worker.finish(pass_in=0)
-    return worker.records
+def down(context: Context, cluster: str, command: Down) -> ClusterRecords:
+    executor = Executor(context, cluster)
+    _check_names(executor.records.state(command.nodes), command.nodes)
+    executor.tell_in_batches(Released(nodes=[*command.nodes], at=None, force=command.force))
+    executor.finish(reconcile_in=0)
+    return executor.records
 
 
-def keep(plane: Plane, cluster: str, command: Keep) -> ClusterRecords:
-    worker = Worker(plane, cluster)
-    state = worker.records.state(command.nodes)
+def keep(context: Context, cluster: str, command: Keep) -> ClusterRecords:
+    executor = Executor(context, cluster)
+    state = executor.records.state(command.nodes)
     _check_names(state, command.nodes)
     _check_all(state, command.nodes, can_be_kept, "no VM to keep, and none was kept")
-    worker.tell_in_batches(Kept(nodes=[*command.nodes], until=plane.runtime.now() + command.duration))
-    worker.finish()
-    _check_all(worker.records.state(command.nodes), command.nodes, is_kept, "no VM to keep, and any others were kept")
-    return worker.records
+    executor.tell_in_batches(Kept(nodes=[*command.nodes], until=context.runtime.now() + command.duration))
+    executor.finish()
+    _check_all(executor.records.state(command.nodes), command.nodes, is_kept, "no VM to keep, and any others were kept")
+    return executor.records
 
 
-def replace(plane: Plane, cluster: str, command: Replace) -> ClusterRecords:
-    worker = Worker(plane, cluster)
-    state = worker.records.state(command.nodes)
+def replace(context: Context, cluster: str, command: Replace) -> ClusterRecords:
+    executor = Executor(context, cluster)
+    state = executor.records.state(command.nodes)
     _check_names(state, command.nodes)
     _check_all(state, command.nodes, can_be_replaced, "no ready machine, so none was replaced")
     for pool in sorted({node.pool for node in state.nodes.values()} & state.cluster.spec.pools.keys()):
-        entry = pool_obstacle(state, pool, plane.runtime.now())
+        entry = pool_obstacle(state, pool, context.runtime.now())
         if entry or is_over_a_limit(state.cluster.spec, state.ledger, pool):
             cause = f"{entry.reason.message} {entry.reason.advice}" if entry else "The cluster is over a limit."
             raise Refused(f"No fresh machine could start in pool {pool}, so none was replaced. {cause}")
     vms = frozenset(node.machine.vm for node in state.nodes.values() if node.machine)
-    worker.tell_in_batches(Replaced(nodes=[*command.nodes], vms=vms))
-    worker.finish(pass_in=0)
-    return worker.records
+    executor.tell_in_batches(Replaced(nodes=[*command.nodes], vms=vms))
+    executor.finish(reconcile_in=0)
+    return executor.records
 
 
-def cancel(plane: Plane, cluster: str, request_id: str) -> Request:
-    worker, fact = Worker(plane, cluster), Cancelled(id=request_id)
-    worker.tell(fact)
-    if not request_of(worker.records, request_id).cancelled:
-        raise Refused("The request has ended already. `nodetide down` gives its nodes back.")
-    worker.advance(fact.request)
-    worker.finish(pass_in=0)
-    return request_of(worker.records, request_id)
+def cancel(context: Context, cluster: str, request_id: str) -> Request:
+    executor, fact = Executor(context, cluster), Cancelled(id=request_id)
+    executor.tell(fact)
+    if not request_of(executor.records, request_id).cancelled:
+        raise Refused("The request has ended already. `nodetide down` releases its nodes.")
+    executor.advance(fact.request)
+    executor.finish(reconcile_in=0)
+    return request_of(executor.records, request_id)
 
 
-def pause(plane: Plane, cluster: str, by: str, note: str) -> ClusterRecords:
+def pause(context: Context, cluster: str, by: str, note: str) -> ClusterRecords:
     return _tell(
-        Worker(plane, cluster), Paused(reason=reasons.paused(cluster, by, " ".join(note.split()), plane.runtime.now()))
+        Executor(context, cluster),
+        Paused(reason=reasons.paused(cluster, by, " ".join(note.split()), context.runtime.now())),
     )
 
 
-def resume(plane: Plane, cluster: str) -> ClusterRecords:
-    return _tell(Worker(plane, cluster), Paused(reason=None))
+def resume(context: Context, cluster: str) -> ClusterRecords:
+    return _tell(Executor(context, cluster), Paused(reason=None))
 
 
-def reset(plane: Plane, cluster: str, pool: str) -> ClusterRecords:
-    worker = Worker(plane, cluster)
-    _check_pool(worker.records, pool, NotFound)
-    return _tell(worker, Reset(pool=pool))
+def reset(context: Context, cluster: str, pool: str) -> ClusterRecords:
+    executor = Executor(context, cluster)
+    _check_pool(executor.records, pool, NotFound)
+    return _tell(executor, Reset(pool=pool))
 
 
 def request_of(records: ClusterRecords, request_id: str) -> Request:
@@ -107,10 +108,10 @@ def request_of(records: ClusterRecords, request_id: str) -> Request:
     return request
 
 
-def _tell(worker: Worker, fact: Fact) -> ClusterRecords:
-    worker.tell(fact)
-    worker.finish(pass_in=0)
-    return worker.records
+def _tell(executor: Executor, fact: Fact) -> ClusterRecords:
+    executor.tell(fact)
+    executor.finish(reconcile_in=0)
+    return executor.records
 
 
 def _check_pool(records: ClusterRecords, pool: str, error: type[BadInput]) -> None:

@@ -5,47 +5,47 @@ from contextlib import suppress
 
 from pydantic import ValidationError
 
-from nodetide.control.context import Plane
+from nodetide.control.context import Context
 from nodetide.control.ports import Conflict
 from nodetide.control.triggers.events import open_event
 from nodetide.model.api.views import Settled
 from nodetide.model.errors import BadInput, NotFound
-from nodetide.model.messages.work import PassMessage
+from nodetide.model.messages.work import WorkMessage
 from nodetide.model.names import WORK_QUEUE
 from nodetide.model.records import rows
 from nodetide.model.records.history import DeadLetter
 
 
-def replay(plane: Plane, ids: Sequence[str]) -> Settled:
+def replay(context: Context, ids: Sequence[str]) -> Settled:
     """One that would only be refused again stays where it is."""
     done, refused = [], {}
-    for row in _rows_of(plane, ids):
+    for row in _rows_of(context, ids):
         letter = row.open(DeadLetter)
         try:
-            _check(plane, letter)
+            _check(context, letter)
         except BadInput as error:
             refused[letter.id] = str(error)
             continue
-        plane.queues.send(letter.queue, letter.body)
-        _remove(plane, row)
+        context.queues.send(letter.queue, letter.body)
+        _remove(context, row)
         done.append(letter.id)
     return Settled(done=done, refused=refused)
 
 
-def discard(plane: Plane, ids: Sequence[str]) -> Settled:
-    for row in _rows_of(plane, ids):
-        _remove(plane, row)
+def discard(context: Context, ids: Sequence[str]) -> Settled:
+    for row in _rows_of(context, ids):
+        _remove(context, row)
     return Settled(done=sorted(set(ids)), refused={})
 
 
-def dead_letters(plane: Plane) -> list[DeadLetter]:
-    found = [row.open(DeadLetter) for row in plane.history.scan(rows.NO_CLUSTER, rows.DEAD_LETTERS)]
+def dead_letters(context: Context) -> list[DeadLetter]:
+    found = [row.open(DeadLetter) for row in context.history.scan(rows.NO_CLUSTER, rows.DEAD_LETTERS)]
     return sorted(found, key=lambda letter: letter.time)
 
 
-def _rows_of(plane: Plane, ids: Sequence[str]) -> list[rows.Row]:
+def _rows_of(context: Context, ids: Sequence[str]) -> list[rows.Row]:
     kept = {
-        row.key.removeprefix(rows.DEAD_LETTERS): row for row in plane.history.scan(rows.NO_CLUSTER, rows.DEAD_LETTERS)
+        row.key.removeprefix(rows.DEAD_LETTERS): row for row in context.history.scan(rows.NO_CLUSTER, rows.DEAD_LETTERS)
     }
     if unknown := sorted(set(ids) - kept.keys()):
         raise NotFound(
@@ -54,17 +54,17 @@ def _rows_of(plane: Plane, ids: Sequence[str]) -> list[rows.Row]:
     return sorted((kept[letter_id] for letter_id in set(ids)), key=lambda row: row.open(DeadLetter).time)
 
 
-def _check(plane: Plane, letter: DeadLetter) -> None:
+def _check(context: Context, letter: DeadLetter) -> None:
     if letter.queue != WORK_QUEUE:
-        open_event(plane, letter.queue, letter.body.encode())
+        open_event(context, letter.queue, letter.body.encode())
         return
     try:
-        PassMessage.model_validate_json(letter.body)
+        WorkMessage.model_validate_json(letter.body)
     except ValidationError:
         raise BadInput(letter.cause) from None
 
 
-def _remove(plane: Plane, row: rows.Row) -> None:
+def _remove(context: Context, row: rows.Row) -> None:
     # If the row has changed, the message has failed again already.
     with suppress(Conflict):
-        plane.history.commit(rows.NO_CLUSTER, [], [row])
+        context.history.commit(rows.NO_CLUSTER, [], [row])

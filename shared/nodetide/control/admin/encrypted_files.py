@@ -14,16 +14,16 @@ from nodetide.model.errors import OperationFailed
 from nodetide.model.keys import derive_key
 from nodetide.model.records import rows
 from nodetide.model.records.cluster import SealedFiles
-from nodetide.model.validation import Fault, Faulty, KeyPath
+from nodetide.model.validation import FieldError, Invalid, KeyPath
 
 SetupT = TypeVar("SetupT", bound=Setup)
 
 
-class Vault:
+class EncryptedFiles:
     def __init__(self, records: ClusterRecords) -> None:
         self._records = records
-        self._key = derive_key(records.plane.secret, "digests", records.name)
-        cipher_key = bytes.fromhex(derive_key(records.plane.secret, "files", records.name))
+        self._key = derive_key(records.context.secret, "digests", records.name)
+        cipher_key = bytes.fromhex(derive_key(records.context.secret, "files", records.name))
         self._cipher = Fernet(base64.urlsafe_b64encode(cipher_key))
 
     def contents(self) -> dict[str, str]:
@@ -43,8 +43,8 @@ class Vault:
         is_whole = all(file.content is not None for _, file in files)
         stored = {} if is_whole else self.contents()
         if lacking := [at for at, file in files if file.content is None and file.digest not in stored]:
-            raise Faulty(
-                [Fault(path=at, message="has a digest of no content that the cluster holds") for at in lacking]
+            raise Invalid(
+                [FieldError(path=at, message="has a digest of no content that the cluster holds") for at in lacking]
             )
         wanted = {self._digest(f): stored[f.digest or ""] if f.content is None else f.content for _, f in files}
         pools = {name: self._with_digests(pool) for name, pool in spec.pools.items()}

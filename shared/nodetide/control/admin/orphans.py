@@ -4,10 +4,10 @@ from collections.abc import Mapping, Sequence
 from contextlib import suppress
 
 from nodetide.control.admin.clusters import Refused
-from nodetide.control.cloud.garbage import note_orphans, sort_strays
+from nodetide.control.cloud.garbage import note_orphans, sort_unrecorded
 from nodetide.control.cloud.vm_spec import NODE_TAG, POOL_TAG, groups_of, listed_in
-from nodetide.control.context import Plane
-from nodetide.control.engine.executor import Worker
+from nodetide.control.context import Context
+from nodetide.control.engine.executor import Executor
 from nodetide.control.ports import CloudError, Group, Vm
 from nodetide.control.reports.history import archive
 from nodetide.core import reasons
@@ -16,7 +16,7 @@ from nodetide.core.facts import Adopted
 from nodetide.model.api.views import OrphanView, Settled
 from nodetide.model.errors import NotFound
 from nodetide.model.names import pool_of
-from nodetide.model.records.ledger import Offering, Room
+from nodetide.model.records.ledger import Offering, Resources
 from nodetide.model.records.nodes import Machine, MachineState
 
 # What stays true of a machine, however old the backup.
@@ -30,12 +30,12 @@ _OF_AN_INSTANCE = ("vm", "node", "scale_set", "instance", "instance_id")
 class Orphanage:
     """Asks Azure afresh, so that nothing is done on the word of an old alarm."""
 
-    def __init__(self, plane: Plane, cluster: str) -> None:
-        self._plane, self._worker = plane, Worker(plane, cluster)
-        self._records = self._worker.records
+    def __init__(self, context: Context, cluster: str) -> None:
+        self._context, self._executor = context, Executor(context, cluster)
+        self._records = self._executor.records
         self._found: dict[str, tuple[Group, Vm]] = {}
         for group in sorted(groups_of(self._records.cluster().spec)):
-            _, orphans = sort_strays(self._records, listed_in(plane, group))
+            _, orphans = sort_unrecorded(self._records, listed_in(context, group))
             self._found |= {vm.name: (group, vm) for vm in orphans}
 
     def views(self) -> list[OrphanView]:
@@ -62,8 +62,8 @@ class Orphanage:
     def delete(self, names: Sequence[str]) -> Settled:
         machines = [self._machine(*self._found[name], MachineState.GONE) for name in self._checked(names)]
         # On record as gone first, so that the sweep finishes this if the call fails.
-        archive(self._plane, self._records.name, machines)
-        refusals = self._worker.calls.delete(machines)
+        archive(self._context, self._records.name, machines)
+        refusals = self._executor.calls.delete(machines)
         return self._settled(names, {vm: f"{why.code}: {why.message} {why.advice}" for vm, why in refusals.items()})
 
     def _adopt(self, names: Sequence[str], remembered: Mapping[str, Machine], assume_busy: bool) -> Settled:
@@ -74,12 +74,12 @@ class Orphanage:
             except Refused as refusal:
                 refused[name] = str(refusal)
         by_node = {machine.node: machine for machine in reversed(machines)}
-        self._worker.tell_in_batches(Adopted(nodes=[*by_node], machines=by_node, assume_busy=assume_busy))
+        self._executor.tell_in_batches(Adopted(nodes=[*by_node], machines=by_node, assume_busy=assume_busy))
         nodes = self._records.state(by_node).nodes
         for machine in machines:
             if not (machine.node in nodes and nodes[machine.node].machine_named(machine.vm)):
                 cause = "has another machine, or its cluster is being deleted"
-                refused[machine.name_in_azure] = f"{machine.node} {cause}. Give that back first."
+                refused[machine.name_in_azure] = f"{machine.node} {cause}. Release that first."
         return self._settled(names, refused)
 
     def _fit_to_adopt(self, group: Group, vm: Vm, remembered: Machine | None) -> Machine:
@@ -105,7 +105,7 @@ class Orphanage:
         return machine.model_copy(update=lasting | {"timeline": machine.timeline | remembered.timeline})
 
     def _machine(self, group: Group, vm: Vm, state: MachineState) -> Machine:
-        now = self._plane.runtime.now()
+        now = self._context.runtime.now()
         return Machine(
             vm=vm.name,
             node=vm.tags.get(NODE_TAG, ""),
@@ -113,7 +113,7 @@ class Orphanage:
             request="",
             subscription=group.subscription,
             resource_group=group.name,
-            offering=Offering(size=vm.size, zone=vm.zone, priority=vm.priority, room=Room()),
+            offering=Offering(size=vm.size, zone=vm.zone, priority=vm.priority, room=Resources()),
             state=state,
             timeline={MachineState.PLANNED: now, state: now},
             asked_at=now,
@@ -133,13 +133,13 @@ class Orphanage:
     def _settled(self, names: Sequence[str], refused: dict[str, str]) -> Settled:
         done = sorted(set(names) - refused.keys())
         note_orphans(self._records, self._found.keys() - done)
-        self._worker.finish()
+        self._executor.finish()
         return Settled(done=done, refused=refused)
 
 
-def refuse_if_any(plane: Plane, cluster: str) -> None:
+def refuse_if_any(context: Context, cluster: str) -> None:
     """Once the cluster is gone, nothing would raise an alarm for them."""
     # A subscription that can no longer be reached must not make its cluster impossible to delete.
     with suppress(CloudError):
-        if vms := ", ".join(orphan.vm for orphan in Orphanage(plane, cluster).views()):
+        if vms := ", ".join(orphan.vm for orphan in Orphanage(context, cluster).views()):
             raise Refused(f"These VMs have no record, and would stay: {vms[:300]}. See `nodetide orphans {cluster}`.")

@@ -4,15 +4,15 @@ from typing import Annotated
 
 from fastapi import Depends, Path, Request
 
-from nodetide.control.context import Plane
+from nodetide.control.context import Context
 from nodetide.control.engine.store import ClusterRecords
 from nodetide.control.triggers.agents import Unauthorised
 from nodetide.model.api.callers import Caller
 
 
-async def plane_of(request: Request) -> Plane:
-    plane: Plane = request.app.state.plane
-    return plane
+async def plane_of(request: Request) -> Context:
+    context: Context = request.app.state.context
+    return context
 
 
 async def bearer_of(request: Request) -> str:
@@ -27,14 +27,14 @@ async def _caller(request: Request) -> Caller:
     return caller
 
 
-ThePlane = Annotated[Plane, Depends(plane_of)]
+TheContext = Annotated[Context, Depends(plane_of)]
 Bearer = Annotated[str, Depends(bearer_of)]
 TheCaller = Annotated[Caller, Depends(_caller)]
 ClusterName = Annotated[str, Path(examples=["lab"])]
 
 
-async def _records(plane: ThePlane, cluster: ClusterName) -> ClusterRecords:
-    return ClusterRecords(plane, cluster)
+async def _records(context: TheContext, cluster: ClusterName) -> ClusterRecords:
+    return ClusterRecords(context, cluster)
 
 
 Records = Annotated[ClusterRecords, Depends(_records)]

@@ -22,7 +22,7 @@ from nodetide.control.api.routes import (
     page,
     reports,
 )
-from nodetide.control.context import Plane
+from nodetide.control.context import Context
 from nodetide.model.errors import PROBLEM_TYPE
 
 PREFIX = "/api/v1"
@@ -33,10 +33,10 @@ _ROUTERS = [
 ]
 
 
-def create_api(plane: Plane) -> FastAPI:
+def create_api(context: Context) -> FastAPI:
     # The framework's own log records would quote bodies.
     api = FastAPI(openapi_url=None, redirect_slashes=False, telemetry={"logs": False, "operation_spans": False})
-    api.state.plane = plane
+    api.state.context = context
     for router in _ROUTERS:
         api.include_router(router, prefix=PREFIX)
     api.include_router(page.router)

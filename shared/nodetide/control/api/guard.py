@@ -11,7 +11,7 @@ from fastapi.routing import APIRoute
 from nodetide.control.api.access import bearer_of, plane_of
 from nodetide.control.api.audit_log import Entry
 from nodetide.control.api.auth import caller_of
-from nodetide.control.api.idempotency import Claim
+from nodetide.control.api.idempotency import IdempotencyKey
 from nodetide.control.api.problems import status_for
 from nodetide.model.api.callers import Caller, Role
 from nodetide.model.errors import BadInput, Forbidden
@@ -68,7 +68,7 @@ class _Guarded(APIRoute):
         async def guarded(request: Request) -> Response:
             caller = await run_in_threadpool(caller_of, await plane_of(request), await bearer_of(request))
             request.state.caller = caller
-            # Anyone in the tenant may hold a token without a role, and must not be able to fill the trail.
+            # Anyone in the tenant may hold a token without a role, and must not be able to fill the audit log.
             return await (_audited(permitted, request, action) if action and caller.roles else permitted(request))
 
         return guarded
@@ -108,7 +108,7 @@ async def _once(handle: Handler, request: Request) -> Response:
     if not 0 < len(key) <= _LONGEST_KEY:
         raise BadInput(f"An Idempotency-Key has 1 to {_LONGEST_KEY} characters.")
     content = f"{request.method} {request.url.path}?{request.url.query} ".encode() + await request.body()
-    claim = Claim(await plane_of(request), request.state.caller.id, key, content)
+    claim = IdempotencyKey(await plane_of(request), request.state.caller.id, key, content)
     if first := await run_in_threadpool(claim.begin):
         request.state.detail = "sent again under its idempotency key, and not made again"
         return Response(first[1], first[0], {"Idempotent-Replayed": "true"}, "application/json")

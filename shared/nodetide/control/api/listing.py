@@ -8,7 +8,7 @@ from typing import Annotated, TypeVar
 from fastapi import Depends, Query, Request, Response
 from pydantic import AwareDatetime
 
-from nodetide.control.api.access import ThePlane
+from nodetide.control.api.access import TheContext
 from nodetide.model.errors import BadInput
 
 MAX_PAGE = 10_000
@@ -36,13 +36,13 @@ class _Pager:
 
 
 async def _period(
-    plane: ThePlane,
+    context: TheContext,
     since: Annotated[AwareDatetime | None, Query(description="By default, a day before `until`.")] = None,
     until: Annotated[AwareDatetime | None, Query(description="By default, now.")] = None,
 ) -> tuple[datetime, datetime]:
     if not all(_EARLIEST <= time <= _LATEST for time in (since, until) if time):
         raise BadInput(f"A time must lie between the years {_EARLIEST.year} and {_LATEST.year}.")
-    until = until or plane.runtime.now()
+    until = until or context.runtime.now()
     since = since or until - timedelta(days=1)
     if since > until:
         raise BadInput("The period begins after it ends.")

@@ -12,7 +12,7 @@ from starlette.exceptions import HTTPException
 from nodetide.control.admin.clusters import Overtaken, Refused, Unseen
 from nodetide.control.triggers.agents import Unauthorised
 from nodetide.model.errors import PROBLEM_TYPE, BadInput, Forbidden, NotFound, OperationFailed
-from nodetide.model.validation import Fault, Faulty
+from nodetide.model.validation import FieldError, Invalid
 
 log = logging.getLogger(__name__)
 
@@ -25,7 +25,7 @@ STATUSES: dict[type[Exception], int] = {
     Overtaken: 412,
     Unseen: 428,
     Refused: 409,
-    Faulty: 422,
+    Invalid: 422,
     RequestValidationError: 422,
     BadInput: 400,
     OperationFailed: 503,
@@ -37,7 +37,7 @@ class ProblemDetails(BaseModel):
     title: str
     status: int
     detail: str
-    faults: list[Fault] | None = None
+    faults: list[FieldError] | None = None
 
 
 def status_for(error: Exception) -> int:
@@ -51,21 +51,21 @@ async def answer_to(request: Request, error: Exception) -> Response:
     match error:
         case Unauthorised():
             return problem(status, "The credential is missing, wrong or expired.", {"WWW-Authenticate": "Bearer"})
-        case RequestValidationError() | Faulty() if _is_not_called_json(request):
+        case RequestValidationError() | Invalid() if _is_not_called_json(request):
             return problem(415, "Send the body as JSON, with `Content-Type: application/json`.")
         case RequestValidationError() if error.errors()[0]["type"] == "json_invalid":
             where = error.errors()[0]["loc"][-1]
             return await answer_to(
-                request, Faulty([Fault(path=(), message=f"The body is not JSON, at character {where}.")])
+                request, Invalid([FieldError(path=(), message=f"The body is not JSON, at character {where}.")])
             )
         case RequestValidationError():
             faults = [
-                Fault(path=fault["loc"][1:], message=fault["msg"].removeprefix("Value error, "))
-                for fault in error.errors()
+                FieldError(path=each["loc"][1:], message=each["msg"].removeprefix("Value error, "))
+                for each in error.errors()
             ]
-            return await answer_to(request, Faulty(faults))
-        case Faulty():
-            return problem(status, str(error), faults=error.faults)
+            return await answer_to(request, Invalid(faults))
+        case Invalid():
+            return problem(status, str(error), faults=error.errors)
         case HTTPException():
             return problem(status, error.detail, dict(error.headers or {}))
     if status == HTTPStatus.SERVICE_UNAVAILABLE:
@@ -78,7 +78,7 @@ def _is_not_called_json(request: Request) -> bool:
 
 
 def problem(
-    status: int, detail: str, headers: dict[str, str] | None = None, faults: list[Fault] | None = None
+    status: int, detail: str, headers: dict[str, str] | None = None, faults: list[FieldError] | None = None
 ) -> Response:
     # Not validated, and escaped to ASCII: a message may quote half a surrogate pair.
     body = ProblemDetails.model_construct(title=HTTPStatus(status).phrase, status=status, detail=detail, faults=faults)

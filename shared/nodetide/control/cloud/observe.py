@@ -4,11 +4,11 @@ from collections.abc import Sequence
 from dataclasses import dataclass, replace
 from datetime import datetime
 
-from nodetide.control.cloud.scale_sets import SetCare
+from nodetide.control.cloud.scale_sets import SetMaintenance
 from nodetide.control.cloud.vm_spec import group_of, groups_of
-from nodetide.control.engine.executor import Worker
+from nodetide.control.engine.executor import Executor
 from nodetide.control.ports import Group, Vm
-from nodetide.core.facts import Sighting
+from nodetide.core.facts import Observation
 from nodetide.core.machines.lifecycle import may_still_land
 from nodetide.core.machines.observe import needs_point_read
 from nodetide.model.records.nodes import Machine, MachineState
@@ -20,72 +20,73 @@ _FEW = 8
 
 
 @dataclass(frozen=True)
-class Survey:
-    sightings: dict[str, Sighting]
+class Observed:
+    observations: dict[str, Observation]
     # The VMs of each group that was listed, or None where the list could not be had.
     lists: dict[Group, list[Vm] | None]
     # A set is being created or deleted.
     has_moving_set: bool = False
-    # Every group was listed, for a reconciliation.
+    # Every group was listed, for a full reconcile.
     is_whole: bool = False
 
     @property
     def is_creating(self) -> bool:
-        return any(sighting.status == "creating" for sighting in self.sightings.values())
+        return any(observation.status == "creating" for observation in self.observations.values())
 
 
-def survey(worker: Worker, machines: Sequence[Machine], sets: Sequence[ScaleSet], reconcile: bool) -> Survey:
+def observe(executor: Executor, machines: Sequence[Machine], sets: Sequence[ScaleSet], is_full: bool) -> Observed:
     """The machines were read after the sets."""
-    calls, spec, care = worker.calls, worker.records.cluster().spec, SetCare(worker, sets, machines)
-    groups = {group_of(machine) for machine in _watched(machines, reconcile)} | care.groups_to_list()
-    asked_at = worker.plane.runtime.now()
-    lists = {group: calls.vms_in(group) for group in sorted(groups | (groups_of(spec) if reconcile else set()))}
-    care.tend(lists, asked_at)
+    calls, spec, maintenance = executor.calls, executor.records.cluster().spec, SetMaintenance(executor, sets, machines)
+    groups = {group_of(machine) for machine in _watched(machines, is_full)} | maintenance.groups_to_list()
+    asked_at = executor.context.runtime.now()
+    lists = {group: calls.vms_in(group) for group in sorted(groups | (groups_of(spec) if is_full else set()))}
+    maintenance.tend(lists, asked_at)
 
     listed = {vm.name: vm for found in lists.values() for vm in found or []}
-    watched = _watched(machines, reconcile)
-    if reconcile:
+    watched = _watched(machines, is_full)
+    if is_full:
         # The agent of a stopped VM says nothing, and a group's list gives no power state.
         for subscription in sorted({machine.subscription for machine in watched}):
             for name in calls.stopped_vms(subscription) & listed.keys():
                 listed[name] = replace(listed[name], status="stopped")
-    sightings = {
-        m.vm: calls.sighting_of(m, listed[m.name_in_azure], asked_at) for m in watched if m.name_in_azure in listed
+    observations = {
+        m.vm: calls.observation_of(m, listed[m.name_in_azure], asked_at) for m in watched if m.name_in_azure in listed
     }
-    unclear = [m for m in watched if m.vm not in care.sightings and m.scale_set not in care.leaving]
-    unclear = [m for m in unclear if needs_point_read(m, sightings.get(m.vm), asked_at)]
-    failed = [m for m in unclear if m.scale_set and m.vm in sightings and sightings[m.vm].status == "failed"]
+    unclear = [m for m in watched if m.vm not in maintenance.observations and m.scale_set not in maintenance.leaving]
+    unclear = [m for m in unclear if needs_point_read(m, observations.get(m.vm), asked_at)]
+    failed = [m for m in unclear if m.scale_set and m.vm in observations and observations[m.vm].status == "failed"]
     for machine in unclear:
-        sightings.pop(machine.vm, None)
-    sightings |= care.sightings | _shared_shortages(worker, failed)
-    unclear = [machine for machine in unclear if machine.vm not in sightings]
-    return Survey(
-        sightings | _look_at(worker, unclear, asked_at), lists, care.is_filling or bool(care.leaving), reconcile
+        observations.pop(machine.vm, None)
+    observations |= maintenance.observations | _shared_shortages(executor, failed)
+    unclear = [machine for machine in unclear if machine.vm not in observations]
+    return Observed(
+        observations | _look_at(executor, unclear, asked_at),
+        lists,
+        maintenance.is_filling or bool(maintenance.leaving),
+        is_full,
     )
 
 
-def survey_of_a_few(worker: Worker, machines: Sequence[Machine]) -> Survey | None:
+def observe_a_few(executor: Executor, machines: Sequence[Machine]) -> Observed | None:
     """None if they are too many, or one of them needs a list."""
-    watched, now = _watched(machines, reconcile=False), worker.plane.runtime.now()
+    watched, now = _watched(machines, is_full=False), executor.context.runtime.now()
     if len(watched) > _FEW or any(machine.scale_set for machine in machines):
         return None
-    return Survey(_look_at(worker, [m for m in watched if m.landed_at or needs_point_read(m, None, now)], now), {})
+    return Observed(_look_at(executor, [m for m in watched if m.landed_at or needs_point_read(m, None, now)], now), {})
 
 
-def _watched(machines: Sequence[Machine], reconcile: bool) -> list[Machine]:
-    return [
-        m for m in machines if not m.awaits_instance and (m.state in _IN_AZURES_HANDS or (reconcile and m.landed_at))
-    ]
+def _watched(machines: Sequence[Machine], is_full: bool) -> list[Machine]:
+    return [m for m in machines if not m.awaits_instance and (m.state in _IN_AZURES_HANDS or (is_full and m.landed_at))]
 
 
-def _look_at(worker: Worker, machines: list[Machine], now: datetime) -> dict[str, Sighting]:
-    # If reads run short, machines that are waiting out a lease must not use them all up on every pass.
-    return worker.calls.look_at(sorted(machines, key=lambda m: may_still_land(m, now) and m.is_leaving))
+def _look_at(executor: Executor, machines: list[Machine], now: datetime) -> dict[str, Observation]:
+    # If reads run short, machines that are waiting out a lease must not use them all up on every reconcile.
+    return executor.calls.look_at(sorted(machines, key=lambda m: may_still_land(m, now) and m.is_leaving))
 
 
-def _shared_shortages(worker: Worker, failed: list[Machine]) -> dict[str, Sighting]:
+def _shared_shortages(executor: Executor, failed: list[Machine]) -> dict[str, Observation]:
     """Where one of a set's failed instances met a shortage, so did the others. That spares hundreds of reads."""
     samples = {machine.scale_set: machine for machine in failed}
-    seen = worker.calls.look_at(list(samples.values()))
+    seen = executor.calls.look_at(list(samples.values()))
     shortages = {vm: each for vm, each in seen.items() if each.error and each.error.kind == "capacity"}
     return seen | {m.vm: shortages[samples[m.scale_set].vm] for m in failed if samples[m.scale_set].vm in shortages}

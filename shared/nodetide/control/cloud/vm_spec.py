@@ -4,7 +4,7 @@ import hashlib
 import re
 from collections.abc import Mapping
 
-from nodetide.control.context import Plane
+from nodetide.control.context import Context
 from nodetide.control.ports import CloudError, Group, Grouping, NewVm, Part, PartKind, Vm
 from nodetide.core.capacity.offerings import facts_of
 from nodetide.model.config.cluster import ClusterSpec
@@ -23,8 +23,8 @@ NODE_TAG = "nodetide-node"
 _PART_NAME = re.compile(r"(.+)-(nic|os|data\d+)")
 
 
-def is_ours(plane: Plane, cluster: str, found: Vm | Part) -> bool:
-    return found.tags.get(DEPLOYMENT_TAG) == plane.deployment and found.tags.get(CLUSTER_TAG) == cluster
+def is_ours(context: Context, cluster: str, found: Vm | Part) -> bool:
+    return found.tags.get(DEPLOYMENT_TAG) == context.deployment and found.tags.get(CLUSTER_TAG) == cluster
 
 
 def group_of(machine: Machine | Batch) -> Group:
@@ -35,9 +35,9 @@ def groups_of(spec: ClusterSpec) -> set[Group]:
     return {Group(place.subscription, place.resource_group) for place in map(spec.placement, spec.pools)}
 
 
-def listed_in(plane: Plane, group: Group) -> list[Vm]:
+def listed_in(context: Context, group: Group) -> list[Vm]:
     try:
-        return plane.cloud.vms_in(group)
+        return context.cloud.vms_in(group)
     except CloudError as error:
         if error.reason.code != "ResourceGroupNotFound":
             raise
@@ -50,18 +50,18 @@ def vm_of(part: Part) -> str | None:
     return match[1] if match and part.kind in ("nic", "disk") else None
 
 
-def enrolment_token(plane: Plane, machine: Machine) -> str:
+def enrolment_token(context: Context, machine: Machine) -> str:
     """The same each time, because a repeated creation call must carry the same custom data."""
-    return derive_key(plane.secret, "enrol", machine.vm)
+    return derive_key(context.secret, "enrol", machine.vm)
 
 
-def set_token(plane: Plane, scale_set: str) -> str:
-    return derive_key(plane.secret, "set", scale_set)
+def set_token(context: Context, scale_set: str) -> str:
+    return derive_key(context.secret, "set", scale_set)
 
 
-def new_set_name(plane: Plane, cluster: str) -> str:
+def new_set_name(context: Context, cluster: str) -> str:
     """At most 35 characters, so that an instance's name has at most Azure's 44."""
-    seed = f"{plane.runtime.unique_id()}/{plane.runtime.now()}"
+    seed = f"{context.runtime.unique_id()}/{context.runtime.now()}"
     return f"{cluster[:22]}-{hashlib.sha256(seed.encode()).hexdigest()[:12]}"
 
 
@@ -71,27 +71,27 @@ def set_of(cluster: str, name: str) -> str | None:
     return match[0] if match else None
 
 
-def own_tags(plane: Plane, cluster: str, pool: str) -> dict[str, str]:
-    return {DEPLOYMENT_TAG: plane.deployment, CLUSTER_TAG: cluster, POOL_TAG: pool}
+def own_tags(context: Context, cluster: str, pool: str) -> dict[str, str]:
+    return {DEPLOYMENT_TAG: context.deployment, CLUSTER_TAG: cluster, POOL_TAG: pool}
 
 
-def groupings_for(plane: Plane, spec: ClusterSpec, pool: str) -> list[Grouping]:
-    return groupings_of(spec, pool, spec.setup_of(pool).tags | own_tags(plane, spec.name, pool))
+def groupings_for(context: Context, spec: ClusterSpec, pool: str) -> list[Grouping]:
+    return groupings_of(spec, pool, spec.setup_of(pool).tags | own_tags(context, spec.name, pool))
 
 
-def agents_url(plane: Plane, cluster: str, machine: Machine) -> str:
-    return f"{plane.api_url}/agents/{cluster}/{machine.node}/{machine.vm}"
+def agents_url(context: Context, cluster: str, machine: Machine) -> str:
+    return f"{context.api_url}/agents/{cluster}/{machine.node}/{machine.vm}"
 
 
-def new_vm(plane: Plane, cluster: Cluster, machine: Machine) -> NewVm:
-    url, token = agents_url(plane, cluster.spec.name, machine), enrolment_token(plane, machine)
-    return _new(plane, cluster, Batch.of(machine), machine.vm, machine.node, url, token)
+def new_vm(context: Context, cluster: Cluster, machine: Machine) -> NewVm:
+    url, token = agents_url(context, cluster.spec.name, machine), enrolment_token(context, machine)
+    return _new(context, cluster, Batch.of(machine), machine.vm, machine.node, url, token)
 
 
-def model_for(plane: Plane, cluster: Cluster, found: ScaleSet) -> NewVm:
+def model_for(context: Context, cluster: Cluster, found: ScaleSet) -> NewVm:
     """What each of a set's instances is made from. It names no node."""
-    url = f"{plane.api_url}/agents/{cluster.spec.name}/sets/{found.name}"
-    return _new(plane, cluster, found.batch, found.name, "", url, set_token(plane, found.name))
+    url = f"{context.api_url}/agents/{cluster.spec.name}/sets/{found.name}"
+    return _new(context, cluster, found.batch, found.name, "", url, set_token(context, found.name))
 
 
 def groupings_of(spec: ClusterSpec, pool: str, tags: Mapping[str, str]) -> list[Grouping]:
@@ -120,12 +120,12 @@ def id_of(kind: PartKind, groupings: list[Grouping]) -> str | None:
     return next((grouping.id for grouping in groupings if grouping.kind == kind), None)
 
 
-def _new(plane: Plane, cluster: Cluster, batch: Batch, name: str, node: str, url: str, token: str) -> NewVm:
+def _new(context: Context, cluster: Cluster, batch: Batch, name: str, node: str, url: str, token: str) -> NewVm:
     spec, pool = cluster.spec, cluster.spec.pools[batch.pool]
-    setup, groupings = spec.setup_of(batch.pool), groupings_for(plane, spec, batch.pool)
+    setup, groupings = spec.setup_of(batch.pool), groupings_for(context, spec, batch.pool)
     recorded_place = {"subscription": batch.subscription, "resource_group": batch.resource_group}
     metadata_url, is_spot = (
-        plane.metadata_url.replace("{vm}", name if node else "{vm}"),
+        context.metadata_url.replace("{vm}", name if node else "{vm}"),
         batch.offering.priority == "spot",
     )
     launch = Launch(node, name, url, token, metadata_url, is_spot, facts_of(cluster, batch.offering.size))
@@ -136,7 +136,7 @@ def _new(plane: Plane, cluster: Cluster, batch: Batch, name: str, node: str, url
         offering=batch.offering,
         image=pool.image,
         ssh_public_key=spec.ssh_public_key,
-        tags=setup.tags | batch.tags | own_tags(plane, spec.name, batch.pool) | ({NODE_TAG: node} if node else {}),
+        tags=setup.tags | batch.tags | own_tags(context, spec.name, batch.pool) | ({NODE_TAG: node} if node else {}),
         custom_data=custom_data(spec, batch.pool, launch),
         setup=setup,
         plan=pool.plan,

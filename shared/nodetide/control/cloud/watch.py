@@ -1,12 +1,12 @@
-"""Between two reconciliations, lists a cluster's VMs every ten seconds, so that one which vanishes is soon missed."""
+"""Between two full reconciles, lists a cluster's VMs every ten seconds, so that one which vanishes is soon missed."""
 
 from math import ceil
 
 from nodetide.control.cloud.garbage import KnownSets
 from nodetide.control.cloud.vm_spec import NODE_TAG, groups_of, is_ours, listed_in, set_of
-from nodetide.control.engine.executor import Worker
+from nodetide.control.engine.executor import Executor
 from nodetide.control.ports import CloudError
-from nodetide.model.messages.work import PassMessage
+from nodetide.model.messages.work import WorkMessage
 from nodetide.model.names import WORK_QUEUE, node_of
 
 _DELAYS = (10, 20, 30, 40, 50)
@@ -18,16 +18,16 @@ def pages_for_each(clusters: int) -> int:
     return _PAGES_FOR_ALL_CLUSTERS // max(clusters, 1)
 
 
-def arrange_watch(worker: Worker, pages: int) -> None:
-    if worker.records.state().ledger.held.cores:
+def arrange_watch(executor: Executor, pages: int) -> None:
+    if executor.records.state().ledger.held.cores:
         for delay in _DELAYS:
-            message = PassMessage(cluster=worker.records.name, watch=pages)
-            worker.plane.queues.send(WORK_QUEUE, message.model_dump_json(), delay=delay)
+            message = WorkMessage(cluster=executor.records.name, watch=pages)
+            executor.context.queues.send(WORK_QUEUE, message.model_dump_json(), delay=delay)
 
 
-def misses_a_vm(worker: Worker, pages: int) -> bool:
+def misses_a_vm(executor: Executor, pages: int) -> bool:
     """Reads no node's row, and writes nothing."""
-    plane, records, state = worker.plane, worker.records, worker.records.state()
+    context, records, state = executor.context, executor.records, executor.records.state()
     expected = set[str]().union(*(pool.occupied for pool in state.ledger.pools.values()))
     groups = groups_of(state.cluster.spec)
     if not expected or max(ceil(len(expected) / _VMS_PER_PAGE), len(groups)) > pages:
@@ -35,10 +35,10 @@ def misses_a_vm(worker: Worker, pages: int) -> bool:
     # A machine that is starting may have no VM yet.
     expected = expected.difference(*(request.starting for request in records.running_requests()))
     try:
-        vms = [vm for group in sorted(groups) for vm in listed_in(plane, group) if vm.status != "deleting"]
+        vms = [vm for group in sorted(groups) for vm in listed_in(context, group) if vm.status != "deleting"]
     except CloudError:
         return False
-    expected -= {vm.tags.get(NODE_TAG) for vm in vms if is_ours(plane, records.name, vm)}
+    expected -= {vm.tags.get(NODE_TAG) for vm in vms if is_ours(context, records.name, vm)}
     instances = [vm for vm in vms if vm.scale_set and set_of(records.name, vm.scale_set)]
     if not (expected and instances):
         return bool(expected)

@@ -36,8 +36,8 @@ def delete_vms(records: ClusterRecords, calls: Calls, machines: Sequence[Machine
 def _keep_consoles(records: ClusterRecords, calls: Calls, machines: Sequence[Machine]) -> None:
     """The serial console is all that a VM leaves which never said what was wrong, and it goes with the VM."""
     failed = [machine for machine in machines if machine.reason and machine.reason.kind == "boot"]
-    for log in calls.consoles([m for m in failed if not log_of_failure(records.plane, records.name, m.vm)]):
-        keep_log(records.plane, records.name, log)
+    for log in calls.consoles([m for m in failed if not log_of_failure(records.context, records.name, m.vm)]):
+        keep_log(records.context, records.name, log)
 
 
 def _takes_a_write(records: ClusterRecords, name: str) -> bool:
@@ -45,7 +45,7 @@ def _takes_a_write(records: ClusterRecords, name: str) -> bool:
         found = records.get(rows.SCALE_SETS + name, ScaleSet)
         if found is None:
             return False
-        budget, allowed = rate_limits.spend(found.writes, "write-to-set", 1, records.plane.runtime.now())
+        budget, allowed = rate_limits.spend(found.writes, "write-to-set", 1, records.context.runtime.now())
         if allowed:
             records.write({rows.SCALE_SETS + name: found.model_copy(update={"writes": budget})})
         return bool(allowed)

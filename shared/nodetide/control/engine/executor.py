@@ -6,7 +6,7 @@ from datetime import timedelta
 from math import ceil
 
 from nodetide.control.cloud.calls import Calls
-from nodetide.control.context import Plane
+from nodetide.control.context import Context
 from nodetide.control.engine.deleting import delete_vms
 from nodetide.control.engine.launching import Launcher
 from nodetide.control.engine.sending import schedule_reconcile, send_reply
@@ -25,11 +25,11 @@ _VANGUARD = 8
 _QUOTAS_KEEP = timedelta(seconds=3)
 
 
-class Worker:
-    def __init__(self, plane: Plane, cluster: str) -> None:
-        self.plane = plane
-        self.records = ClusterRecords(plane, cluster)
-        self.calls = Calls(plane, cluster)
+class Executor:
+    def __init__(self, context: Context, cluster: str) -> None:
+        self.context = context
+        self.records = ClusterRecords(context, cluster)
+        self.calls = Calls(context, cluster)
         self.has_changed_rows = False
         self.wants_snapshot = False
         self.launcher = Launcher(self.records, self.calls)
@@ -50,7 +50,7 @@ class Worker:
 
     def read_quotas(self, pools: Iterable[str]) -> None:
         """If Azure does not say, what it said before stands."""
-        state, now = self.records.state(), self.plane.runtime.now()
+        state, now = self.records.state(), self.context.runtime.now()
         fresh = {quota.region for quota in state.ledger.quotas if now < quota.read_at + _QUOTAS_KEEP}
         for region in sorted({region_of(state.cluster, p) for p in pools if p in state.cluster.spec.pools} - fresh):
             if (usages := self.calls.quotas(*region.split("/"))) is not None:
@@ -58,7 +58,7 @@ class Worker:
 
     def advance(self, key: str) -> None:
         """Take a request as far as it can go now."""
-        # A second round gives back the earlier nodes of an all-or-nothing request that failed on a later one,
+        # A second round releases the earlier nodes of an all-or-nothing request that failed on a later one,
         # or starts the nodes that a mix has gained.
         for _ in range(2):
             request = self.records.request(key)
@@ -80,10 +80,10 @@ class Worker:
         for fact in self.launcher.launches(names, may_wait):
             self.tell(fact)
 
-    def finish(self, pass_in: float | None = SHORTEST_PAUSE, focused: bool = False) -> None:
-        """Arrange the next pass, and tell the head if there is news for it."""
-        if pass_in is not None:
-            schedule_reconcile(self.records, ceil(pass_in), focused)
+    def finish(self, reconcile_in: float | None = SHORTEST_PAUSE, focused: bool = False) -> None:
+        """Arrange the next reconcile, and tell the head if there is news for it."""
+        if reconcile_in is not None:
+            schedule_reconcile(self.records, ceil(reconcile_in), focused)
         if self.wants_snapshot:
             send_reply(self.records, Reply(wants_snapshot=True))
 

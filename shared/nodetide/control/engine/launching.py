@@ -9,20 +9,20 @@ from nodetide.control.engine.store import ClusterRecords
 from nodetide.core import actions, facts
 from nodetide.core.machines.launch import is_launchable
 from nodetide.core.scale_sets.bulk import sort_for_launch, waits_for_company
-from nodetide.core.scale_sets.set_facts import Gathered, SetAnswered, SetDelayed, Unseated
+from nodetide.core.scale_sets.set_facts import Gathered, LeftWithoutInstance, SetAnswered, SetDelayed
 from nodetide.model.names import node_of
 from nodetide.model.records.nodes import Machine
 from nodetide.model.records.scale_sets import Batch
 
 # Few enough that every call starts well inside its lease.
 _LAUNCHES_PER_LEASE = 24
-# The host ends a function after five minutes. What is left then goes to the next pass.
+# The host ends a function after five minutes. What is left then goes to the next reconcile.
 _TIME_BUDGET = timedelta(minutes=2)
 
 
 class Launcher:
     def __init__(self, records: ClusterRecords, calls: Calls) -> None:
-        self._records, self._calls, self._runtime = records, calls, records.plane.runtime
+        self._records, self._calls, self._runtime = records, calls, records.context.runtime
         self._stop_at = self._runtime.now() + _TIME_BUDGET
         self.awaits_tokens = False
         # Nodes that may still wait for a set.
@@ -32,7 +32,7 @@ class Launcher:
         """
         Each fact must be told before the next is taken: a refused machine's successor comes in a later round.
 
-        With `may_wait`, a few machines of a bulk pool are left to the end of a pass, where all that wait share a set.
+        With `may_wait`, a few machines of a bulk pool are left to the end of a reconcile, where they share a set.
         """
         now, tried, gathered = self._runtime.now, set[str](), set[str]()
         while names and now() <= self._stop_at:
@@ -77,12 +77,12 @@ class Launcher:
         if answer.reason and answer.outcome in ("later", "ambiguous"):
             for_nodes.append(SetDelayed(name=found.name, nodes=nodes, reason=answer.reason))
         if answer.outcome in ("refused", "later"):
-            for_nodes.append(Unseated(name=found.name, nodes=nodes))
+            for_nodes.append(LeftWithoutInstance(name=found.name, nodes=nodes))
         return SetAnswered(name=found.name, lease=action.lease, answer=answer, operation=operation), for_nodes
 
     def _gather(self, machines: Sequence[Machine]) -> Iterator[Gathered]:
         if self._calls.may_create_set(machines[0].subscription):
-            name, batch = new_set_name(self._records.plane, self._records.name), Batch.of(machines[0])
+            name, batch = new_set_name(self._records.context, self._records.name), Batch.of(machines[0])
             parts = list(facts.batches(machine.node for machine in machines))
             for part in parts:
                 yield Gathered(name=name, nodes=part, batch=batch, is_first=part is parts[0], is_last=part is parts[-1])

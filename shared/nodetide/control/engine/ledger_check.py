@@ -18,7 +18,7 @@ def audit(records: ClusterRecords) -> None:
     records.state()
     running = {request.key for request in records.running_requests()}
     before = records.get(rows.LEDGER, Ledger)
-    state, now = records.whole_state(), records.plane.runtime.now()
+    state, now = records.whole_state(), records.context.runtime.now()
     for alarm in alarms(state, now):
         log.error("Cluster %s: %s %s", records.name, alarm.message, alarm.advice)
     ledger = true_ledger(state, running, now)

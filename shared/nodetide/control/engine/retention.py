@@ -30,12 +30,12 @@ def remove_if_empty(records: ClusterRecords) -> bool:
     def attempt() -> bool:
         records.forget()
         state = records.whole_state()
-        in_use = bool(records.running_requests() or records.plane.store.keys(records.name, rows.SCALE_SETS))
+        in_use = bool(records.running_requests() or records.context.store.keys(records.name, rows.SCALE_SETS))
         in_use |= any(node.machines for node in state.nodes.values())
         if in_use or not state.cluster.deleting:
             return False
-        store = records.plane.store
-        # The cluster's own row goes last, so that a crash leaves a cluster whose next pass carries on.
+        store = records.context.store
+        # The cluster's own row goes last, so that a crash leaves a cluster whose next reconcile carries on.
         own = (rows.CLUSTER, rows.LEDGER)
         others = [row for row in store.scan(records.name, "") if row.key not in own]
         for batch in in_transactions(others):

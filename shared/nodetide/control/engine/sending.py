@@ -1,4 +1,4 @@
-"""The messages that an invocation sends: replies to the head node, and the next pass to itself."""
+"""The messages that an invocation sends: replies to the head node, and the next reconcile to itself."""
 
 from datetime import timedelta
 
@@ -6,10 +6,10 @@ from nodetide.control.engine.store import ClusterRecords
 from nodetide.control.ports import Conflict
 from nodetide.model.messages.replies import Reply
 from nodetide.model.messages.signing import MAX_PAYLOAD_BYTES, sign
-from nodetide.model.messages.work import PassMessage
+from nodetide.model.messages.work import WorkMessage
 from nodetide.model.names import WORK_QUEUE, reply_queue
 from nodetide.model.records import rows
-from nodetide.model.records.cluster import NextPass
+from nodetide.model.records.cluster import NextReconcile
 
 # A head that was away has no use for old replies: its next snapshot gets new ones.
 _REPLY_LIFETIME = 600
@@ -22,21 +22,21 @@ def send_reply(records: ClusterRecords, reply: Reply) -> None:
             send_reply(records, part)
         return
     # While two keys count, the head may have either.
-    for number, key in records.plane.head_keys(records.cluster()).items():
+    for number, key in records.context.head_keys(records.cluster()).items():
         message = sign(payload, "reply", records.name, key, key_number=number)
-        records.plane.queues.send(reply_queue(records.name), message, lifetime=_REPLY_LIFETIME)
+        records.context.queues.send(reply_queue(records.name), message, lifetime=_REPLY_LIFETIME)
 
 
 def schedule_reconcile(records: ClusterRecords, delay: int, focused: bool) -> None:
-    # Each pass arranges the next. Skipping when one is already coming keeps such chains from multiplying.
-    coming = records.get(rows.NEXT_PASS, NextPass)
-    now = records.plane.runtime.now()
+    # Each reconcile arranges the next. Skipping when one is already coming keeps such chains from multiplying.
+    coming = records.get(rows.NEXT_RECONCILE, NextReconcile)
+    now = records.context.runtime.now()
     due_at = now + timedelta(seconds=delay)
     if coming and now < coming.due_at <= due_at and (focused or not coming.is_focused):
         return
-    message = PassMessage(cluster=records.name, focused=focused)
-    records.plane.queues.send(WORK_QUEUE, message.model_dump_json(), delay=delay)
+    message = WorkMessage(cluster=records.name, focused=focused)
+    records.context.queues.send(WORK_QUEUE, message.model_dump_json(), delay=delay)
     try:
-        records.write({rows.NEXT_PASS: NextPass(due_at=due_at, is_focused=focused)})
+        records.write({rows.NEXT_RECONCILE: NextReconcile(due_at=due_at, is_focused=focused)})
     except Conflict:
         records.forget()

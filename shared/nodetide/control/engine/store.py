@@ -10,7 +10,7 @@ from typing import NamedTuple, TypeVar
 
 from pydantic import BaseModel
 
-from nodetide.control.context import Plane
+from nodetide.control.context import Context
 from nodetide.control.ports import Conflict
 from nodetide.control.telemetry import note_changes
 from nodetide.core.decide import decide
@@ -42,10 +42,10 @@ class UnknownCluster(NotFound):
 
 
 class ClusterRecords:
-    def __init__(self, plane: Plane, name: str) -> None:
+    def __init__(self, context: Context, name: str) -> None:
         if not is_name(name):
             raise UnknownCluster(name)
-        self.plane = plane
+        self.context = context
         self.name = name
         # None marks a row that is known to be absent.
         self._known: dict[str, _Version | None] = {}
@@ -86,7 +86,7 @@ class ClusterRecords:
     def apply(self, fact: Fact) -> Outcome:
         def attempt() -> Outcome:
             state = self.state(fact.nodes, fact.request, fact.scale_set)
-            outcome = decide(state, fact, self.plane.runtime.now())
+            outcome = decide(state, fact, self.context.runtime.now())
             self._commit(outcome)
             note_changes(state, outcome)
             return outcome
@@ -99,14 +99,14 @@ class ClusterRecords:
                 return attempt()
             except Conflict:
                 self.forget()
-                self.plane.runtime.back_off(count)
+                self.context.runtime.back_off(count)
         raise OperationFailed(f"The records of {self.name} are too busy to change. Try again.")
 
     def get(self, key: str, shape: type[RecordT]) -> RecordT | None:
         return next(iter(self._get_all([key], shape)), None)
 
     def scan(self, prefix: str, shape: type[RecordT], written_since: datetime | None = None) -> list[RecordT]:
-        found = self.plane.store.scan(self.name, prefix, written_since)
+        found = self.context.store.scan(self.name, prefix, written_since)
         self._take(found, shape)
         return self._get_all([row.key for row in found], shape)
 
@@ -116,7 +116,7 @@ class ClusterRecords:
         removed = [Row(key, "", etag=self._etag(key)) for key in remove if self._etag(key)]
         if not written and not removed:
             return
-        etags = self.plane.store.commit(self.name, list(written.values()), removed)
+        etags = self.context.store.commit(self.name, list(written.values()), removed)
         for key, record in put.items():
             self._known[key] = self._opened[key] = _Version(etags[key], record)
         self._known.update(dict.fromkeys(remove))
@@ -143,7 +143,7 @@ class ClusterRecords:
 
     def _get_all(self, keys: Sequence[str], shape: type[RecordT]) -> list[RecordT]:
         if missing := [key for key in keys if key not in self._known]:
-            found = self.plane.store.read(self.name, missing)
+            found = self.context.store.read(self.name, missing)
             self._known.update(dict.fromkeys(missing))
             self._take(found.values(), shape)
         entries = (self._known[key] for key in keys)

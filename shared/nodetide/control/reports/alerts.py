@@ -3,12 +3,11 @@
 import hashlib
 import logging
 from contextlib import suppress
-from dataclasses import replace
 from datetime import timedelta
 
-from nodetide.control.context import Plane
+from nodetide.control.context import Context
 from nodetide.control.engine.store import ClusterRecords, UnknownCluster
-from nodetide.control.ports import Conflict, Webhook
+from nodetide.control.ports import Conflict, Webhook, put_one
 from nodetide.control.reports.status import status_of
 from nodetide.control.triggers.poison_messages import letters_by_sender
 from nodetide.core.reports.problems import dead_letter_problem
@@ -28,60 +27,62 @@ ALERTED: tuple[Topic, ...] = (
 _CALM: dict[Topic, timedelta] = {"cost-limit": timedelta(minutes=15)}
 
 
-def raise_alerts(plane: Plane, clusters: list[str]) -> None:
-    present, unread = _present(plane, clusters)
+def raise_alerts(context: Context, clusters: list[str]) -> None:
+    present, unread = _present(context, clusters)
     for cluster, problem in present.values():
         # An alert rule in infra/ looks for these words.
         log.warning("Grave problem: %s in %s. %s", problem.topic, cluster or "no cluster", problem.reason.message)
-    if plane.webhook is None:
+    if context.webhook is None:
         return
-    kept, now = {row.key: row for row in plane.history.scan(rows.NO_CLUSTER, rows.INCIDENTS)}, plane.runtime.now()
+    kept, now = {row.key: row for row in context.history.scan(rows.NO_CLUSTER, rows.INCIDENTS)}, context.runtime.now()
     # All are on record before any is told, so that a webhook which is down misses none.
     for key, (cluster, problem) in present.items():
         if key not in kept:
-            incident = Incident(id=plane.runtime.unique_id(), cluster=cluster, problem=problem, began_at=now)
+            incident = Incident(id=context.runtime.unique_id(), cluster=cluster, problem=problem, began_at=now)
             with suppress(Conflict):
-                kept[key] = _keep(plane, rows.Row(key, ""), incident)
+                kept[key] = _keep(context, rows.Row(key, ""), incident)
     for key, row in kept.items():
         incident = row.open(Incident)
         if (key in present) == bool(incident.ended_at) and incident.cluster not in unread:
             incident.ended_at = None if key in present else now
             with suppress(Conflict):
-                kept[key] = _keep(plane, row, incident)
+                kept[key] = _keep(context, row, incident)
     try:
         for row in sorted(kept.values(), key=lambda row: row.open(Incident).began_at):
             with suppress(Conflict):
-                _tell(plane, plane.webhook, row)
+                _tell(context, context.webhook, row)
     except OperationFailed as error:
         log.error("An alert was not delivered, and is tried again in a minute. %s", error)
 
 
-def send_test_alert(plane: Plane) -> None:
-    if plane.webhook is None:
+def send_test_alert(context: Context) -> None:
+    if context.webhook is None:
         raise BadInput("No webhook is set. Give the function app NODETIDE_ALERT_URL.")
     reason = Reason(code="TestAlert", kind="unknown", message="Alerts arrive here.", advice="Nothing is needed.")
     problem = Problem(topic="request", reason=reason)
-    incident = Incident(id=plane.runtime.unique_id(), cluster=None, problem=problem, began_at=plane.runtime.now())
-    plane.webhook.tell(incident)
+    incident = Incident(id=context.runtime.unique_id(), cluster=None, problem=problem, began_at=context.runtime.now())
+    context.webhook.tell(incident)
 
 
-def _tell(plane: Plane, webhook: Webhook, row: rows.Row) -> None:
+def _tell(context: Context, webhook: Webhook, row: rows.Row) -> None:
     incident = row.open(Incident)
     if not incident.is_told:
         webhook.tell(incident.model_copy(update={"ended_at": None}))
         incident.is_told = True
-        row = _keep(plane, row, incident)
-    if incident.ended_at and plane.runtime.now() >= incident.ended_at + _CALM.get(incident.problem.topic, timedelta()):
+        row = _keep(context, row, incident)
+    if incident.ended_at and context.runtime.now() >= incident.ended_at + _CALM.get(
+        incident.problem.topic, timedelta()
+    ):
         webhook.tell(incident)
-        plane.history.commit(rows.NO_CLUSTER, [], [row])
+        context.history.commit(rows.NO_CLUSTER, [], [row])
 
 
-def _present(plane: Plane, clusters: list[str]) -> tuple[dict[str, tuple[str | None, Problem]], set[str]]:
+def _present(context: Context, clusters: list[str]) -> tuple[dict[str, tuple[str | None, Problem]], set[str]]:
     """The problems by their incidents' keys, and the clusters of which nothing can be said now."""
     found, unread = list[tuple[str | None, Problem]](), set()
     for name in clusters:
         try:
-            status = status_of(ClusterRecords(plane, name))
+            status = status_of(ClusterRecords(context, name))
         except UnknownCluster:
             continue
         except Exception:
@@ -91,8 +92,8 @@ def _present(plane: Plane, clusters: list[str]) -> tuple[dict[str, tuple[str | N
         # A head that is yet to be set up has not fallen silent.
         skipped = "head-silent" if status.head_heard_at is None else None
         found += [(name, each) for each in status.problems if each.topic in ALERTED and each.topic != skipped]
-    if strays := sum(count for sender, count in letters_by_sender(plane).items() if sender not in clusters):
-        found.append((None, dead_letter_problem(strays, "of no known cluster")))
+    if unknown := sum(count for sender, count in letters_by_sender(context).items() if sender not in clusters):
+        found.append((None, dead_letter_problem(unknown, "of no known cluster")))
     return {_key(cluster, problem): (cluster, problem) for cluster, problem in found}, unread
 
 
@@ -100,6 +101,5 @@ def _key(cluster: str | None, problem: Problem) -> str:
     return rows.INCIDENTS + hashlib.sha256(f"{cluster}/{problem.topic}/{problem.pool}".encode()).hexdigest()[:16]
 
 
-def _keep(plane: Plane, row: rows.Row, incident: Incident) -> rows.Row:
-    new = rows.Row(row.key, incident.model_dump_json(), etag=row.etag)
-    return replace(new, etag=plane.history.commit(rows.NO_CLUSTER, [new])[row.key])
+def _keep(context: Context, row: rows.Row, incident: Incident) -> rows.Row:
+    return put_one(context.history, rows.NO_CLUSTER, row, incident)

@@ -5,10 +5,10 @@ from collections.abc import Iterator, Sequence
 from datetime import datetime, timedelta
 from typing import Literal, NamedTuple
 
-from nodetide.control.context import Plane
+from nodetide.control.context import Context
 from nodetide.control.engine.store import ClusterRecords
-from nodetide.control.reports.summary import hours_of, last_census
-from nodetide.core.reports.usage import MINUTE, amount_of, by_listing, floor, listed_prices
+from nodetide.control.reports.summary import hours_of, last_summary
+from nodetide.core.reports.usage import MINUTE, amount_of, by_listing, floor, listed_prices, listing_of
 from nodetide.model.api.reports import CostLine, CostReport, Spending, UsageSeries
 from nodetide.model.records import rows
 from nodetide.model.records.cluster import Cluster
@@ -28,11 +28,11 @@ class _Metered(NamedTuple):
     seconds: list[float]
 
 
-def cost_report(plane: Plane, clusters: Sequence[str], since: datetime, until: datetime, by: Split) -> CostReport:
+def cost_report(context: Context, clusters: Sequence[str], since: datetime, until: datetime, by: Split) -> CostReport:
     since, until = floor(since, MINUTE), _ceiling(until)
     groups = defaultdict(list)
     for cluster in clusters:
-        for each in _metered(plane, cluster, since, until)[0]:
+        for each in _metered(context, cluster, since, until)[0]:
             usage = each.usage
             fine = (usage.size, usage.priority) if by == "size" else (None, None)
             groups[cluster, usage.pool if by != "cluster" else None, *fine].append(each)
@@ -44,10 +44,10 @@ def cost_report(plane: Plane, clusters: Sequence[str], since: datetime, until: d
     return CostReport(since=since, until=until, lines=lines, **dict(whole))
 
 
-def usage_series(plane: Plane, cluster: str, since: datetime, until: datetime) -> UsageSeries:
+def usage_series(context: Context, cluster: str, since: datetime, until: datetime) -> UsageSeries:
     step = next((each for each in _STEPS if (until - since) / each <= _MOST_POINTS), _STEPS[-1])
     since, until = floor(since, step), _ceiling(until)
-    metered, metered_until = _metered(plane, cluster, since, until)
+    metered, metered_until = _metered(context, cluster, since, until)
     end, per_step = min(until, metered_until), step // MINUTE
     times = [since + step * index for index in range(-((since - end) // step))]
     parts: dict[Phase, list[dict[float | None, float]]] = {p: [defaultdict(float) for _ in times] for p in PHASES}
@@ -75,19 +75,19 @@ def usage_series(plane: Plane, cluster: str, since: datetime, until: datetime) -
     )
 
 
-def _metered(plane: Plane, name: str, since: datetime, until: datetime) -> tuple[list[_Metered], datetime]:
+def _metered(context: Context, name: str, since: datetime, until: datetime) -> tuple[list[_Metered], datetime]:
     """Time that had no price when it was metered gets the first that the cluster file gave it."""
-    census, cluster = last_census(plane, name), ClusterRecords(plane, name).get(rows.CLUSTER, Cluster)
-    if census is None:
+    summary, cluster = last_summary(context, name), ClusterRecords(context, name).get(rows.CLUSTER, Cluster)
+    if summary is None:
         return [], since
-    prices = (listed_prices(cluster.spec) if cluster else {}) | by_listing(census.late_prices)
+    prices = (listed_prices(cluster.spec) if cluster else {}) | by_listing(summary.late_prices)
     found = list[_Metered]()
-    for hour in hours_of(plane, name, census, since, until):
+    for hour in hours_of(context, name, summary, since, until):
         for usage in hour.usage:
             if usage.price is None:
-                usage.price = prices.get((usage.pool, usage.size.lower(), usage.priority))
+                usage.price = prices.get(listing_of(usage))
             found += _within(usage, hour.start, since, until)
-    return found, census.metered_until
+    return found, summary.metered_until
 
 
 def _within(usage: Usage, hour: datetime, since: datetime, until: datetime) -> Iterator[_Metered]:

@@ -6,7 +6,8 @@ from functools import partial
 
 from opentelemetry import metrics
 
-from nodetide.model.records.summary import CONDITIONS, Census
+from nodetide.core.reports.usage import amount_of
+from nodetide.model.records.summary import CONDITIONS, Summary
 
 # After this another instance has taken over, or the cluster is gone.
 _SECONDS_CURRENT = 90
@@ -15,21 +16,20 @@ _Figure = tuple[str, float, dict[str, str]]
 _latest: dict[str, tuple[float, list[_Figure]]] = {}
 
 
-def note_census(cluster: str, pools: list[str], census: Census) -> None:
-    figures = [figure for pool in {*pools, *census.pools} for figure in _figures_of(cluster, pool, census)]
+def note_summary(cluster: str, pools: list[str], summary: Summary) -> None:
+    figures = [figure for pool in {*pools, *summary.pools} for figure in _figures_of(cluster, pool, summary)]
     _latest[cluster] = time.monotonic(), figures
 
 
-def _figures_of(cluster: str, pool: str, census: Census) -> Iterator[_Figure]:
-    where, counts = {"cluster": cluster, "pool": pool}, census.pools.get(pool, {})
+def _figures_of(cluster: str, pool: str, summary: Summary) -> Iterator[_Figure]:
+    where, counts = {"cluster": cluster, "pool": pool}, summary.pools.get(pool, {})
     for condition in CONDITIONS:
         yield "nodes", counts[condition].count if condition in counts else 0, where | {"state": condition}
-    billed = [each for each in census.billed if each.pool == pool]
-    priced = [each.machines * each.price for each in billed if each.price is not None]
+    billed = [each for each in summary.billed if each.pool == pool]
     yield "cost.unpriced", sum(each.machines for each in billed if each.price is None), where
     # A rate that is unknown is not zero.
-    if priced or not billed:
-        yield "cost.rate", float(sum(priced)), where
+    if (rate := amount_of((each.machines, each.price) for each in billed).at_least) is not None:
+        yield "cost.rate", float(rate), where
 
 
 def _observe(gauge: str, _: metrics.CallbackOptions) -> list[metrics.Observation]:

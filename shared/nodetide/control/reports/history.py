@@ -1,10 +1,10 @@
-"""Machines that are gone. They leave their node's row, so that a pass reads only what is alive."""
+"""Machines that are gone. They leave their node's row, so that a reconcile reads only what is alive."""
 
 import re
 from collections.abc import Iterable, Sequence
 from datetime import datetime
 
-from nodetide.control.context import Plane
+from nodetide.control.context import Context
 from nodetide.control.engine.store import ClusterRecords
 from nodetide.control.ports import Conflict, Store, in_transactions
 from nodetide.core.reasons import is_intended
@@ -16,29 +16,29 @@ from nodetide.model.records.nodes import Machine, MachineState, Node
 _VM_NAME = re.compile(r"[\w.-]+", re.ASCII)
 
 
-def archive(plane: Plane, cluster: str, machines: Sequence[Machine]) -> None:
+def archive(context: Context, cluster: str, machines: Sequence[Machine]) -> None:
     kept = [rows.Row(rows.MACHINES + machine.vm, machine.model_dump_json()) for machine in machines]
-    add_missing(plane.history, cluster, kept)
+    add_missing(context.history, cluster, kept)
 
 
-def archived(plane: Plane, cluster: str, vms: Iterable[str]) -> dict[str, Machine]:
+def archived(context: Context, cluster: str, vms: Iterable[str]) -> dict[str, Machine]:
     # One by one: a range between two names may hold years of machines.
-    found = (plane.history.read(cluster, [rows.MACHINES + vm]) for vm in sorted(set(vms)) if _VM_NAME.fullmatch(vm))
+    found = (context.history.read(cluster, [rows.MACHINES + vm]) for vm in sorted(set(vms)) if _VM_NAME.fullmatch(vm))
     return {machine.vm: machine for some in found for machine in (row.open(Machine) for row in some.values())}
 
 
-def archived_under(plane: Plane, cluster: str, prefix: str) -> list[Machine]:
-    return [row.open(Machine) for row in plane.history.scan(cluster, rows.MACHINES + prefix)]
+def archived_under(context: Context, cluster: str, prefix: str) -> list[Machine]:
+    return [row.open(Machine) for row in context.history.scan(cluster, rows.MACHINES + prefix)]
 
 
 def machines_between(
     records: ClusterRecords, since: datetime, until: datetime, only_failed: bool
 ) -> list[HistoryEntry]:
     """Those that existed at some time in the period."""
-    plane, now = records.plane, records.plane.runtime.now()
+    context, now = records.context, records.context.runtime.now()
     # The node rows first, so that a machine which moves to the history meanwhile is not missed.
     found = [machine for node in records.scan(rows.NODES, Node) for machine in node.machines]
-    found += [row.open(Machine) for row in plane.history.scan(records.name, rows.MACHINES, since)]
+    found += [row.open(Machine) for row in context.history.scan(records.name, rows.MACHINES, since)]
     return [
         HistoryEntry(
             cluster=records.name,

@@ -6,17 +6,17 @@ from datetime import datetime, timedelta
 from nodetide.control.engine.store import ClusterRecords
 from nodetide.core import reasons
 from nodetide.core.capacity.back_off import is_breaker
-from nodetide.core.health.drift import Recipes
+from nodetide.core.health.drift import CurrentHashes
 from nodetide.core.reports.alarms import alarms
 from nodetide.core.reports.summary import out_of_service
 from nodetide.core.schedulers.snapshots import is_head_silent
 from nodetide.core.state import State
-from nodetide.model.api.status import ClusterSummary, SetAsideView
+from nodetide.model.api.status import BackOffView, ClusterSummary
 from nodetide.model.api.views import ClusterView, NodeView, RequestView
 from nodetide.model.hostlist import in_order
 from nodetide.model.records import rows
 from nodetide.model.records.cluster import Cluster, Orphans
-from nodetide.model.records.ledger import Scope, SetAside
+from nodetide.model.records.ledger import BackOff, Scope
 from nodetide.model.records.nodes import Machine, MachineState, Node
 from nodetide.model.records.requests import Request
 
@@ -39,7 +39,7 @@ def summary_of(records: ClusterRecords) -> ClusterSummary:
 
 def cluster_view(records: ClusterRecords) -> ClusterView:
     state, orphans = records.whole_state(), records.get(rows.ORPHANS, Orphans)
-    now = records.plane.runtime.now()
+    now = records.context.runtime.now()
     return ClusterView(
         **dict(summary_of(records)),
         spec=state.cluster.spec,
@@ -48,7 +48,7 @@ def cluster_view(records: ClusterRecords) -> ClusterView:
         head_heard_at=state.head.heard_at if state.head else None,
         head_is_silent=is_head_silent(state.head, now),
         orphans=orphans.vms if orphans else [],
-        set_aside=set_aside_views(state.ledger.set_aside, now),
+        set_aside=back_off_views(state.ledger.set_aside, now),
         alarms=list(alarms(state, now)),
         unmet=state.head.unmet if state.head else [],
         applied=state.cluster.applied,
@@ -60,10 +60,10 @@ def etag_of(cluster: Cluster) -> str:
     return f'"{cluster.uid[:8]}-{cluster.revision}"'
 
 
-def set_aside_views(entries: Iterable[SetAside], now: datetime) -> list[SetAsideView]:
+def back_off_views(entries: Iterable[BackOff], now: datetime) -> list[BackOffView]:
     """An open breaker is shown until a probe boots. The rest may be tried again once their time is up."""
     current = (entry for entry in entries if now < entry.until or is_breaker(entry))
-    return [SetAsideView(what=_in_words(entry.scope), until=entry.until, reason=entry.reason) for entry in current]
+    return [BackOffView(what=_in_words(entry.scope), until=entry.until, reason=entry.reason) for entry in current]
 
 
 def _in_words(scope: Scope) -> str:
@@ -80,11 +80,11 @@ def _in_words(scope: Scope) -> str:
 
 def views_of(state: State, every_machine: bool = False) -> list[NodeView]:
     """Each node that has a machine, with its newest. Older ones may still be on their way out."""
-    recipes, closed, views = Recipes(state.cluster), out_of_service(state), []
+    hashes, closed, views = CurrentHashes(state.cluster), out_of_service(state), []
     for node in map(state.nodes.__getitem__, in_order(state.nodes)):
         machines = [machine for machine in node.machines if machine.state is not MachineState.GONE]
         for machine in machines if every_machine else machines[-1:]:
-            views.append(view := _node_view(node, machine, recipes))
+            views.append(view := _node_view(node, machine, hashes))
             if machine is node.machine and node.name in closed:
                 view.reason = view.reason or reasons.out_of_service(closed[node.name])
     return views
@@ -92,7 +92,7 @@ def views_of(state: State, every_machine: bool = False) -> list[NodeView]:
 
 def request_views(records: ClusterRecords, with_finished: bool = True) -> list[RequestView]:
     records.cluster()
-    since = records.plane.runtime.now() - _RECENT
+    since = records.context.runtime.now() - _RECENT
     # Running ones first: one that finishes between the two reads is then seen twice, not missed.
     running = records.running_requests()
     found = {r.key: r for r in running + (records.scan(rows.FINISHED, Request, since) if with_finished else [])}
@@ -117,7 +117,7 @@ def request_view(request: Request) -> RequestView:
 
 
 def shown_state(machine: Machine) -> MachineState:
-    """To an admin, an ill machine is draining: it takes no new job."""
+    """To an admin, an unhealthy machine is draining: it takes no new job."""
     if machine.state is MachineState.READY and machine.illness:
         return MachineState.DRAINING
     return MachineState.BOOTING if machine.state is MachineState.READY and machine.is_on_its_way else machine.state
@@ -128,7 +128,7 @@ def shown_timeline(machine: Machine) -> dict[MachineState, datetime]:
     return {state: time for state, time in machine.timeline.items() if state is not hidden}
 
 
-def _node_view(node: Node, machine: Machine, recipes: Recipes) -> NodeView:
+def _node_view(node: Node, machine: Machine, hashes: CurrentHashes) -> NodeView:
     return NodeView(
         name=node.name,
         pool=node.pool,
@@ -142,6 +142,6 @@ def _node_view(node: Node, machine: Machine, recipes: Recipes) -> NodeView:
         busy=node.busy and not machine.is_leaving,
         timeline=shown_timeline(machine),
         kept_until=machine.kept_until if machine.state is MachineState.KEPT else None,
-        outdated=recipes.changes_since(machine),
+        outdated=hashes.changes_since(machine),
         slots=machine.offering.slots,
     )

@@ -1,61 +1,61 @@
-"""Each pass leaves a census, and with it the node time since the last. One ETag sees that none is counted twice."""
+"""Each reconcile leaves a summary, with the node time since the last. One ETag sees that none is counted twice."""
 
 import logging
 from datetime import datetime
 
-from nodetide.control.context import Plane
+from nodetide.control.context import Context
 from nodetide.control.ports import Conflict
-from nodetide.control.reports.gauges import note_census
-from nodetide.core.reports.summary import take_census
+from nodetide.control.reports.gauges import note_summary
+from nodetide.core.reports.summary import summarise
 from nodetide.core.reports.usage import HOUR, floor
 from nodetide.core.state import State
 from nodetide.model.errors import OperationFailed
 from nodetide.model.records import rows
-from nodetide.model.records.summary import Census, Hour
+from nodetide.model.records.summary import Hour, Summary
 
 log = logging.getLogger(__name__)
 
 
-def last_census(plane: Plane, cluster: str) -> Census | None:
-    row = _row_of(plane, cluster)
-    return row.open(Census) if row else None
+def last_summary(context: Context, cluster: str) -> Summary | None:
+    row = _row_of(context, cluster)
+    return row.open(Summary) if row else None
 
 
-def keep_census(plane: Plane, state: State, read_at: datetime) -> datetime | None:
+def keep_summary(context: Context, state: State, read_at: datetime) -> datetime | None:
     """The state holds all nodes, as read from `read_at` on. Returns how far their time is metered, if that is known."""
     name = state.cluster.spec.name
     try:
-        row = _row_of(plane, name)
-        before = row.open(Census) if row else None
+        row = _row_of(context, name)
+        before = row.open(Summary) if row else None
         if before and before.taken_at > read_at:
             return before.metered_until
-        census, ended = take_census(state, before, read_at)
+        summary, ended = summarise(state, before, read_at)
         put = [rows.Row(_hour_key(name, hour.start), hour.model_dump_json()) for hour in ended]
-        own = rows.Row(rows.CENSUS + name, census.model_dump_json(), etag=row.etag if row else None)
-        plane.history.commit(rows.METERS, [own, *put])
+        own = rows.Row(rows.SUMMARY + name, summary.model_dump_json(), etag=row.etag if row else None)
+        context.history.commit(rows.METERS, [own, *put])
     except Conflict:
         return None
     except OperationFailed as error:
-        # Scaling must go on. The next census counts this time too.
-        log.warning("No census of %s could be kept: %s", name, error)
+        # Scaling must go on. The next summary counts this time too.
+        log.warning("No summary of %s could be kept: %s", name, error)
         return None
-    note_census(name, list(state.cluster.spec.pools), census)
-    return census.metered_until
+    note_summary(name, list(state.cluster.spec.pools), summary)
+    return summary.metered_until
 
 
-def metered_clusters(plane: Plane) -> list[str]:
+def metered_clusters(context: Context) -> list[str]:
     """Deleted ones too."""
-    return [key.removeprefix(rows.CENSUS) for key in plane.history.keys(rows.METERS, rows.CENSUS)]
+    return [key.removeprefix(rows.SUMMARY) for key in context.history.keys(rows.METERS, rows.SUMMARY)]
 
 
-def hours_of(plane: Plane, cluster: str, census: Census, since: datetime, until: datetime) -> list[Hour]:
-    """The census was read first, so an hour that has ended since then is neither missed nor counted twice."""
-    found = plane.history.between(rows.METERS, _hour_key(cluster, floor(since, HOUR)), _hour_key(cluster, until))
-    return [*(hour for hour in (row.open(Hour) for row in found) if hour.start < census.hour.start), census.hour]
+def hours_of(context: Context, cluster: str, summary: Summary, since: datetime, until: datetime) -> list[Hour]:
+    """The summary was read first, so an hour that has ended since then is neither missed nor counted twice."""
+    found = context.history.between(rows.METERS, _hour_key(cluster, floor(since, HOUR)), _hour_key(cluster, until))
+    return [*(hour for hour in (row.open(Hour) for row in found) if hour.start < summary.hour.start), summary.hour]
 
 
-def _row_of(plane: Plane, cluster: str) -> rows.Row | None:
-    return plane.history.read(rows.METERS, [rows.CENSUS + cluster]).get(rows.CENSUS + cluster)
+def _row_of(context: Context, cluster: str) -> rows.Row | None:
+    return context.history.read(rows.METERS, [rows.SUMMARY + cluster]).get(rows.SUMMARY + cluster)
 
 
 def _hour_key(cluster: str, start: datetime) -> str:

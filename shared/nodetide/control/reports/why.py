@@ -9,14 +9,14 @@ from nodetide.control.cloud.calls import Calls
 from nodetide.control.engine.store import ClusterRecords
 from nodetide.control.reports.history import archived_under
 from nodetide.control.reports.logs import log_of_failure, logs_of
-from nodetide.control.reports.queries import set_aside_views, shown_state, shown_timeline
+from nodetide.control.reports.queries import back_off_views, shown_state, shown_timeline
 from nodetide.core import reasons
 from nodetide.core.capacity.back_off import covering, pool_obstacle
 from nodetide.core.capacity.offerings import offerings_of
 from nodetide.core.reasons import clock
 from nodetide.core.reports.summary import out_of_service
 from nodetide.core.state import State
-from nodetide.model.api.status import SetAsideView
+from nodetide.model.api.status import BackOffView
 from nodetide.model.api.views import Attempt, Moment, Why
 from nodetide.model.errors import NotFound
 from nodetide.model.hostlist import fold
@@ -25,7 +25,7 @@ from nodetide.model.reasons import Reason
 from nodetide.model.records import rows
 from nodetide.model.records.cluster import Head
 from nodetide.model.records.history import Log
-from nodetide.model.records.ledger import SetAside
+from nodetide.model.records.ledger import BackOff
 from nodetide.model.records.nodes import Machine, MachineState, Node
 from nodetide.model.records.requests import Request
 
@@ -57,9 +57,9 @@ def node_logs(records: ClusterRecords, subject: str, every_machine: bool) -> lis
     if name not in state.nodes and not state.cluster.spec.defines(name):
         raise NotFound(f"Cluster {records.name} has no node {subject[:60]!r}. See `nodetide nodes {records.name}`.")
     for machine in reversed(_machines_of(records, state, {name})[-_MACHINES_OF_A_NODE:]):
-        logs = logs_of(records.plane, records.name, machine.vm)
+        logs = logs_of(records.context, records.name, machine.vm)
         if not logs and machine.landed_at and not machine.is_leaving:
-            logs = Calls(records.plane, records.name).consoles([machine])
+            logs = Calls(records.context, records.name).consoles([machine])
         found = logs + found
         if found and not every_machine:
             break
@@ -82,7 +82,7 @@ def _about_job(head: Head, job: int, is_slurm: bool) -> Why:
 
 
 def _about_node(records: ClusterRecords, state: State, name: str) -> Why:
-    node, now = state.nodes.get(name), records.plane.runtime.now()
+    node, now = state.nodes.get(name), records.context.runtime.now()
     machines = _machines_of(records, state, {name})[-_MACHINES_OF_A_NODE:]
     last, pool = machines[-1] if machines else None, pool_of(records.name, name) or ""
     blocked = pool_obstacle(state, pool, now) if pool in state.cluster.spec.pools else None
@@ -94,13 +94,13 @@ def _about_node(records: ClusterRecords, state: State, name: str) -> Why:
         state="waiting" if is_waiting else shown_state(last) if last and last.state is not MachineState.GONE else "off",
         timeline=_timeline(machines),
         tried=list(map(_attempt, machines)),
-        set_aside=_set_aside(state, [pool], now),
+        set_aside=_back_offs(state, [pool], now),
         reason=_cause(node, last, blocked) or (reasons.out_of_service(closed) if closed else None),
         log=_log_of_failure(records, machines[-1:]),
     )
 
 
-def _cause(node: Node | None, last: Machine | None, blocked: SetAside | None) -> Reason | None:
+def _cause(node: Node | None, last: Machine | None, blocked: BackOff | None) -> Reason | None:
     """Of how things stand now. An earlier machine's failure is only history once the node has another."""
     if node and node.machine:
         return node.machine.reason
@@ -111,7 +111,7 @@ def _cause(node: Node | None, last: Machine | None, blocked: SetAside | None) ->
 
 def _about_request(records: ClusterRecords, request: Request) -> Why:
     names = request.queued | request.starting | request.ready | request.dropped
-    state, now = records.state(names), records.plane.runtime.now()
+    state, now = records.state(names), records.context.runtime.now()
     end = request.finished_at or now
     machines = [
         machine
@@ -128,7 +128,7 @@ def _about_request(records: ClusterRecords, request: Request) -> Why:
         state=request.state,
         timeline=sorted(timeline, key=lambda moment: moment.time),
         tried=list(map(_attempt, machines)),
-        set_aside=_set_aside(state, pools, now),
+        set_aside=_back_offs(state, pools, now),
         reason=request.reason,
         log=_log_of_failure(records, machines if request.reason else []),
     )
@@ -136,14 +136,14 @@ def _about_request(records: ClusterRecords, request: Request) -> Why:
 
 def _log_of_failure(records: ClusterRecords, machines: Sequence[Machine]) -> Log | None:
     failed = [machine for machine in machines if machine.reason and machine.reason.kind in ("boot", "unhealthy")]
-    return log_of_failure(records.plane, records.name, failed[-1].vm) if failed else None
+    return log_of_failure(records.context, records.name, failed[-1].vm) if failed else None
 
 
 def _machines_of(records: ClusterRecords, state: State, names: set[str]) -> list[Machine]:
     """The node rows were read first, so a machine that moves to the history meanwhile is not missed."""
     ours = {name for name in names if pool_of(records.name, name)}
     stems = ours if len(ours) <= _MOST_SINGLE_READS else {name.rpartition("-")[0] for name in ours}
-    found = [machine for stem in sorted(stems) for machine in archived_under(records.plane, records.name, f"{stem}-")]
+    found = [machine for stem in sorted(stems) for machine in archived_under(records.context, records.name, f"{stem}-")]
     found += [machine for node in state.nodes.values() for machine in node.machines]
     by_vm = {machine.vm: machine for machine in found if machine.node in names}
     return sorted(by_vm.values(), key=lambda machine: machine.planned_at)
@@ -174,7 +174,7 @@ def _attempt(machine: Machine) -> Attempt:
     return Attempt(node=machine.node, vm=machine.name_in_azure, state=state, reason=machine.reason, **offering)
 
 
-def _set_aside(state: State, pools: Iterable[str], now: datetime) -> list[SetAsideView]:
+def _back_offs(state: State, pools: Iterable[str], now: datetime) -> list[BackOffView]:
     known = [pool for pool in pools if pool in state.cluster.spec.pools]
     relevant = [e for pool in known for o in offerings_of(state.cluster, pool) for e in covering(state, pool, o)]
-    return set_aside_views((entry for entry in state.ledger.set_aside if entry in relevant), now)
+    return back_off_views((entry for entry in state.ledger.set_aside if entry in relevant), now)

@@ -5,8 +5,8 @@ from collections.abc import Iterator, Sequence
 from datetime import datetime, timedelta
 
 from nodetide.control.admin.orphans import Orphanage
-from nodetide.control.context import Plane
-from nodetide.control.engine.executor import Worker
+from nodetide.control.context import Context
+from nodetide.control.engine.executor import Executor
 from nodetide.control.engine.store import ClusterRecords
 from nodetide.control.schedulers.overview import machine_view
 from nodetide.control.triggers.events import asked_by
@@ -29,21 +29,21 @@ _TOLD_OF_A_LOSS_FOR = timedelta(days=1)
 _NEVER_CREATED = ("capacity", "quota", "limit")
 
 
-def ask(plane: Plane, cluster: str, document: object, dry_run: bool) -> Progress:
+def ask(context: Context, cluster: str, document: object, dry_run: bool) -> Progress:
     """Does at once what the same event does from its queue, so a sender may use both."""
-    event, now = events.parse_event(document, cluster), plane.runtime.now()
+    event, now = events.parse_event(document, cluster), context.runtime.now()
     if not isinstance(event, events.ScaleUpEvent):
         raise BadInput("Only a scale-up is a request.")
     events.check_time(event.time, now)
-    worker, fact = Worker(plane, cluster), asked_by(event.id, event.time, event.data)
+    executor, fact = Executor(context, cluster), asked_by(event.id, event.time, event.data)
     if dry_run:
-        state = worker.records.state(request=fact.request)
+        state = executor.records.state(request=fact.request)
         outcome = decide(state, fact, now)
         request, ledger = outcome.request or state.request, outcome.ledger or state.ledger
     else:
-        worker.tell(fact)
-        request, ledger = worker.records.request(fact.request), worker.records.state().ledger
-        worker.finish(pass_in=0)
+        executor.tell(fact)
+        request, ledger = executor.records.request(fact.request), executor.records.state().ledger
+        executor.finish(reconcile_in=0)
     assert request is not None
     return _progress(request, plan=list(_plan(request, ledger)))
 
@@ -61,9 +61,9 @@ def progress_of(records: ClusterRecords, ids: Sequence[str]) -> Iterator[Progres
         yield _progress(request, machines=list(filter(None, views)))
 
 
-def borrow(plane: Plane, cluster: str, vms: Sequence[str]) -> None:
-    worker = Worker(plane, cluster)
-    worker.tell_in_batches(Borrowed(nodes=list(map(node_of, vms)), vms=frozenset(vms)))
+def borrow(context: Context, cluster: str, vms: Sequence[str]) -> None:
+    executor = Executor(context, cluster)
+    executor.tell_in_batches(Borrowed(nodes=list(map(node_of, vms)), vms=frozenset(vms)))
 
 
 def recalls(records: ClusterRecords, holdings: Sequence[Holding]) -> list[Recall]:
@@ -72,12 +72,12 @@ def recalls(records: ClusterRecords, holdings: Sequence[Holding]) -> list[Recall
     for holding in holdings:
         if pool_of(records.name, holding.node) in pools:
             held[holding.node].add(holding.vm)
-    state, now = records.state(held) if holdings else records.whole_state(), records.plane.runtime.now()
+    state, now = records.state(held) if holdings else records.whole_state(), records.context.runtime.now()
     found = [_recall(state, name, held.get(name), now) for name in in_order(held or state.nodes)]
     recalled = [recall for recall in found if recall]
     unaccounted = {recall.node for recall in recalled if recall.is_lost and not _is_on_record(state, recall)}
     # After the table was lost or restored, a machine that no record knows may well be running jobs.
-    orphans = {orphan.node for orphan in Orphanage(records.plane, records.name).views()} if unaccounted else set()
+    orphans = {orphan.node for orphan in Orphanage(records.context, records.name).views()} if unaccounted else set()
     return [recall for recall in recalled if recall.node not in orphans]
 
 
@@ -124,14 +124,14 @@ def _progress(request: Request, plan: Sequence[Planned] = (), machines: Sequence
 
 
 def _plan(request: Request, ledger: Ledger) -> Iterator[Planned]:
-    for grant in ledger.grants:
-        if grant.request == request.key:
-            offering = grant.offering.model_dump(include={"size", "zone", "priority", "slots"})
-            yield Planned(count=len(grant.nodes), **offering)
+    for reservation in ledger.grants:
+        if reservation.request == request.key:
+            offering = reservation.offering.model_dump(include={"size", "zone", "priority", "slots"})
+            yield Planned(count=len(reservation.nodes), **offering)
 
 
 def _trace_of(node: Node, host: str, request: Request) -> MachineView | None:
-    """A machine that has come and gone. A mere attempt that Azure had no room for is nothing to its asker."""
+    """A machine that has come and gone. A mere attempt that Azure had no capacity for is nothing to its asker."""
     never_came = node.search or (node.reason and node.reason.kind in _NEVER_CREATED and not node.last_ready_at)
     was_replaced = request.terms.mixed and not any(node.name in part.nodes for part in request.portions)
     if never_came or was_replaced:

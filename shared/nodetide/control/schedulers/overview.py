@@ -16,8 +16,8 @@ from nodetide.model.records.nodes import Machine, MachineState
 
 
 def overview(records: ClusterRecords, with_machines: bool) -> Overview:
-    """The ledger is read first. A grant that becomes a machine meanwhile is counted twice, and never missed."""
-    state, now = records.whole_state() if with_machines else records.state(), records.plane.runtime.now()
+    """The ledger is read first. A reservation that becomes a machine meanwhile is counted twice, never missed."""
+    state, now = records.whole_state() if with_machines else records.state(), records.context.runtime.now()
     spec = state.cluster.spec
     machines = (machine for node in state.nodes.values() for machine in node.machines)
     return Overview(
@@ -76,7 +76,7 @@ def _size_offers(state: State, name: str, now: datetime) -> Iterator[SizeOffer]:
     prices = {offering: price_of(state.cluster, name, offering) for offering in offerings}
     if pool.mixes and not shares and None not in prices.values():
         offerings.sort(key=lambda each: (each.priority == "regular", Fraction(prices[each] or 0, each.slots)))
-    grants = [grant for grant in state.ledger.grants if grant.pool == name]
+    grants = [reservation for reservation in state.ledger.grants if reservation.pool == name]
     for offering, share in zip(offerings, [*shares, *[0] * len(offerings)], strict=False):
         size, entry = facts[offering.size], obstacles[offering]
         yield SizeOffer(
@@ -89,5 +89,5 @@ def _size_offers(state: State, name: str, now: datetime) -> Iterator[SizeOffer]:
             cost=offering.room.cost,
             share=share,
             obstacle=entry.reason if entry else None,
-            granted=sum(len(grant.nodes) for grant in grants if grant.offering.size == size.name),
+            granted=sum(len(reservation.nodes) for reservation in grants if reservation.offering.size == size.name),
         )

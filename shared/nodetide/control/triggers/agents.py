@@ -7,20 +7,20 @@ from contextlib import AbstractContextManager
 from opentelemetry.trace import SpanKind
 
 from nodetide.control.cloud.vm_spec import agents_url, enrolment_token, set_of, set_token
-from nodetide.control.context import Plane
-from nodetide.control.engine.executor import Worker
+from nodetide.control.context import Context
+from nodetide.control.engine.executor import Executor
 from nodetide.control.engine.store import ClusterRecords, UnknownCluster
 from nodetide.control.reports.logs import keep_log, log_of
 from nodetide.control.telemetry import span
-from nodetide.control.triggers.bootstrap import briefing_for
+from nodetide.control.triggers.bootstrap import bootstrap_config_for
 from nodetide.core.facts import AgentEnrolled, AgentReported
 from nodetide.core.machines.agents import verdict_on
-from nodetide.model.api.views import Claim, Enrolment, Report, Seat, Verdict
+from nodetide.model.api.views import Claim, Enrolment, InstanceSlot, Report, Verdict
 from nodetide.model.names import is_name, node_of
 from nodetide.model.records import rows
 from nodetide.model.records.nodes import Machine, MachineState, Node
 from nodetide.model.records.scale_sets import ScaleSet
-from nodetide.node.agent.plan import Briefing
+from nodetide.node.agent.plan import BootstrapConfig
 
 
 class Unauthorised(Exception):
@@ -31,47 +31,49 @@ def same_secret(given: str, expected: str) -> bool:
     return hmac.compare_digest(given.encode(), expected.encode())
 
 
-def check_set_token(plane: Plane, cluster: str, scale_set: str, token: str) -> None:
+def check_set_token(context: Context, cluster: str, scale_set: str, token: str) -> None:
     if not (
-        is_name(cluster) and set_of(cluster, scale_set) == scale_set and same_secret(token, set_token(plane, scale_set))
+        is_name(cluster)
+        and set_of(cluster, scale_set) == scale_set
+        and same_secret(token, set_token(context, scale_set))
     ):
         raise Unauthorised
 
 
-def seat_for(plane: Plane, cluster: str, scale_set: str, claim: Claim) -> Seat:
+def instance_slot_for(context: Context, cluster: str, scale_set: str, claim: Claim) -> InstanceSlot:
     """A set's instances share its token. Each gets only the machine to which Compute's list has bound its id."""
-    records = ClusterRecords(plane, cluster)
+    records = ClusterRecords(context, cluster)
     found = records.get(rows.SCALE_SETS + scale_set, ScaleSet)
     vm = found.instances.get(claim.name) if found else None
     if vm is None:
-        return Seat(next="wait" if found and found.state != "closed" else "stop")
+        return InstanceSlot(next="wait" if found and found.state != "closed" else "stop")
     node = records.get(rows.node_key(node_of(vm)), Node)
     machine = node.machine_named(vm) if node else None
     if machine is None or machine.is_leaving:
-        return Seat(next="stop")
+        return InstanceSlot(next="stop")
     if machine.credential_digest or not same_secret(claim.vm_id.lower(), (machine.instance_id or "").lower()):
         raise Unauthorised
-    return Seat(
+    return InstanceSlot(
         next="proceed",
         node=machine.node,
-        url=agents_url(plane, cluster, machine),
-        token=enrolment_token(plane, machine),
+        url=agents_url(context, cluster, machine),
+        token=enrolment_token(context, machine),
     )
 
 
 class AgentCall:
-    def __init__(self, plane: Plane, cluster: str, node: str, vm: str) -> None:
-        self._plane, self._node, self._vm = plane, node, vm
+    def __init__(self, context: Context, cluster: str, node: str, vm: str) -> None:
+        self._context, self._node, self._vm = context, node, vm
         try:
-            self._worker = Worker(plane, cluster)
+            self._executor = Executor(context, cluster)
             self._machine()
         except UnknownCluster:
             raise Unauthorised from None
 
     def check_token(self, token: str) -> None:
         machine = self._machine()
-        has_expired = self._plane.runtime.now() >= machine.boot_deadline
-        if has_expired or not same_secret(token, enrolment_token(self._plane, machine)):
+        has_expired = self._context.runtime.now() >= machine.boot_deadline
+        if has_expired or not same_secret(token, enrolment_token(self._context, machine)):
             raise Unauthorised
 
     def check_credential(self, credential: str) -> None:
@@ -81,7 +83,7 @@ class AgentCall:
 
     def enrol(self, enrolment: Enrolment) -> Verdict:
         with self._span("agent enrol"):
-            self._worker.tell(AgentEnrolled(nodes=[self._node], vm=self._vm, enrolment=enrolment))
+            self._executor.tell(AgentEnrolled(nodes=[self._node], vm=self._vm, enrolment=enrolment))
         machine = self._machine()
         if machine.is_leaving:
             return Verdict(next="stop")
@@ -89,27 +91,27 @@ class AgentCall:
             raise Unauthorised
         return Verdict(next="proceed")
 
-    def briefing(self) -> Briefing:
-        return briefing_for(self._worker.records, self._machine())
+    def bootstrap_config(self) -> BootstrapConfig:
+        return bootstrap_config_for(self._executor.records, self._machine())
 
     def report(self, report: Report) -> Verdict:
         # First, so that whoever reads the reason finds the output too.
         if report.output:
-            log = log_of(self._plane, self._machine(), "agent", report.output, report.step or None)
-            keep_log(self._plane, self._worker.records.name, log)
+            log = log_of(self._context, self._machine(), "agent", report.output, report.step or None)
+            keep_log(self._context, self._executor.records.name, log)
         with self._span("agent report", status=report.status):
-            self._worker.tell(AgentReported(nodes=[self._node], vm=self._vm, report=report))
-        if self._worker.has_changed_rows:
-            self._worker.finish(focused=report.status == "ready" and self._machine().state is MachineState.READY)
+            self._executor.tell(AgentReported(nodes=[self._node], vm=self._vm, report=report))
+        if self._executor.has_changed_rows:
+            self._executor.finish(focused=report.status == "ready" and self._machine().state is MachineState.READY)
         return verdict_on(self._machine(), report)
 
     def _span(self, name: str, **more: str) -> AbstractContextManager[None]:
         """A request's trace ends when its machine has started."""
-        machine, about = self._machine(), {"cluster": self._worker.records.name, "node": self._node, "vm": self._vm}
+        machine, about = self._machine(), {"cluster": self._executor.records.name, "node": self._node, "vm": self._vm}
         return span(name, machine.trace if machine.is_starting else None, SpanKind.SERVER, **about, **more)
 
     def _machine(self) -> Machine:
-        node = self._worker.records.state([self._node]).nodes.get(self._node)
+        node = self._executor.records.state([self._node]).nodes.get(self._node)
         machine = node.machine_named(self._vm) if node else None
         if machine is None:
             raise Unauthorised

@@ -2,49 +2,49 @@
 
 import logging
 
-from nodetide.control.api.idempotency import remove_old_receipts
+from nodetide.control.api.idempotency import remove_old_idempotency_records
 from nodetide.control.cloud.watch import pages_for_each
-from nodetide.control.context import Plane
-from nodetide.control.engine.executor import Worker
+from nodetide.control.context import Context
+from nodetide.control.engine.executor import Executor
 from nodetide.control.engine.retention import remove_expired
 from nodetide.control.reports.alerts import raise_alerts
 from nodetide.control.triggers.poison_messages import collect_given_up
-from nodetide.model.messages.work import PassMessage
+from nodetide.model.messages.work import WorkMessage
 from nodetide.model.names import WORK_QUEUE
 from nodetide.model.records import rows
 
 log = logging.getLogger(__name__)
 
 
-def reconcile_clusters(plane: Plane) -> None:
+def reconcile_clusters(context: Context) -> None:
     """One message each, so that a slow or broken cluster holds up no other."""
-    clusters = plane.store.partitions_with(rows.CLUSTER)
+    clusters = context.store.partitions_with(rows.CLUSTER)
     for name in clusters:
-        message = PassMessage(cluster=name, reconcile=True, watch_next=pages_for_each(len(clusters)))
-        plane.queues.send(WORK_QUEUE, message.model_dump_json())
+        message = WorkMessage(cluster=name, reconcile=True, watch_next=pages_for_each(len(clusters)))
+        context.queues.send(WORK_QUEUE, message.model_dump_json())
 
 
-def reap_requests(plane: Plane) -> None:
+def reap_requests(context: Context) -> None:
     """Needs no queue to end a request, so it works when the work queue does not."""
-    clusters = plane.store.partitions_with(rows.CLUSTER)
+    clusters = context.store.partitions_with(rows.CLUSTER)
     for name in clusters:
         try:
-            _reap(Worker(plane, name))
+            _reap(Executor(context, name))
         except Exception:
             log.exception("Reaping %s failed. Going on with the other clusters.", name)
-    collect_given_up(plane)
-    raise_alerts(plane, clusters)
-    if plane.runtime.now().minute == 0:
-        remove_old_receipts(plane)
+    collect_given_up(context)
+    raise_alerts(context, clusters)
+    if context.runtime.now().minute == 0:
+        remove_old_idempotency_records(context)
 
 
-def _reap(worker: Worker) -> None:
-    now = worker.plane.runtime.now()
-    for request in worker.records.running_requests():
+def _reap(executor: Executor) -> None:
+    now = executor.context.runtime.now()
+    for request in executor.records.running_requests():
         if now >= request.deadline:
-            worker.advance(request.key)
-    if worker.has_changed_rows:
-        worker.finish()
+            executor.advance(request.key)
+    if executor.has_changed_rows:
+        executor.finish()
     # This reads a week of requests, so it runs once an hour.
     if now.minute == 0:
-        remove_expired(worker.records, now)
+        remove_expired(executor.records, now)

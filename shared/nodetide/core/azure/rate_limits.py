@@ -14,7 +14,7 @@ class _Bucket(NamedTuple):
 
 
 # Resource Manager's bucket, then Compute's. Each is a little smaller than Azure's, because a call comes some time
-# after its token is taken. Reads also leave room for the further pages of lists.
+# after its token is taken. Reads also leave tokens for the further pages of lists.
 _BUCKETS: dict[CallKind, list[_Bucket]] = {
     "create": [_Bucket(180, 10), _Bucket(1450, 500 / 60)],
     "delete": [_Bucket(180, 10), _Bucket(1450, 500 / 60)],

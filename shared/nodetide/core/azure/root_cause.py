@@ -142,7 +142,7 @@ def _rank(mention: _Mention) -> tuple[bool, bool, bool, bool, int, bool]:
 
 
 def _is_a_mere_detail(mention: _Mention) -> bool:
-    """Such as what a failed script printed, or the part of Azure that found no room."""
+    """Such as what a failed script printed, or the part of Azure that found no capacity."""
     if mention.inside not in KNOWN_CODES:
         return False
     outer = _kind_of(mention.inside)

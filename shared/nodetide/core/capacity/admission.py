@@ -1,7 +1,7 @@
 """The limits.
 
-Room is granted against what will be free once current deletions end, and a grant becomes a machine only when
-its room is free now. So a request never waits for anything but a deletion or a probe, and no limit is ever passed.
+Capacity is reserved against what will be free once current deletions end. A reservation becomes a machine only when
+that capacity is free now. So a request waits for nothing but a deletion or a probe, and no limit is ever passed.
 """
 
 from collections.abc import Iterator, Sequence
@@ -13,7 +13,7 @@ from nodetide.core.capacity.offerings import is_large_enough, millionths, offeri
 from nodetide.core.state import Draft
 from nodetide.model.config.cluster import ClusterSpec, Limits
 from nodetide.model.reasons import Reason
-from nodetide.model.records.ledger import Grant, Ledger, PoolLedger, Room
+from nodetide.model.records.ledger import Ledger, PoolLedger, Reservation, Resources
 from nodetide.model.records.nodes import Search
 
 LIMIT_CODES = _CORE_LIMIT, _COST_LIMIT = "CoreLimitReached", "CostLimitReached"
@@ -25,36 +25,40 @@ class Limit(NamedTuple):
     left: int
     reason: Reason
 
-    def use_of(self, room: Room) -> int:
-        return room.cores if self.on == "cores" else room.cost
+    def use_of(self, resources: Resources) -> int:
+        return resources.cores if self.on == "cores" else resources.cost
 
 
 def taken_nodes(ledger: Ledger, pool: str) -> set[str]:
     """Nodes that count against the pool's max."""
     occupied = ledger.pools.get(pool, PoolLedger()).occupied
-    return occupied.union(*(grant.nodes for grant in ledger.grants if grant.pool == pool))
+    return occupied.union(*(reservation.nodes for reservation in ledger.grants if reservation.pool == pool))
 
 
-def grant_for(ledger: Ledger, node: str) -> Grant | None:
-    return next((grant for grant in ledger.grants if node in grant.nodes), None)
+def reservation_for(ledger: Ledger, node: str) -> Reservation | None:
+    return next((reservation for reservation in ledger.grants if node in reservation.nodes), None)
 
 
-def drop_grant(ledger: Ledger, node: str) -> None:
-    if grant := grant_for(ledger, node):
-        grant.nodes.remove(node)
-        if not grant.nodes:
-            ledger.grants.remove(grant)
+def drop_reservation(ledger: Ledger, node: str) -> None:
+    if reservation := reservation_for(ledger, node):
+        reservation.nodes.remove(node)
+        if not reservation.nodes:
+            ledger.grants.remove(reservation)
 
 
 def free_slots(spec: ClusterSpec, ledger: Ledger, pool: str) -> int:
     """What the pool's max still allows: slots, or nodes where it has none. Below 0 after it was lowered."""
-    granted = sum((grant.offering.slots - 1) * len(grant.nodes) for grant in ledger.grants if grant.pool == pool)
-    extra = ledger.pools.get(pool, PoolLedger()).extra_slots + granted
+    reserved = sum(
+        (reservation.offering.slots - 1) * len(reservation.nodes)
+        for reservation in ledger.grants
+        if reservation.pool == pool
+    )
+    extra = ledger.pools.get(pool, PoolLedger()).extra_slots + reserved
     return spec.pools[pool].max - len(taken_nodes(ledger, pool)) - extra
 
 
 def admit(draft: Draft, pool: str, nodes: Sequence[str], search: Search) -> Reason | None:
-    """Grant room to the nodes, in order, while it lasts. If any is left out, say why."""
+    """Reserve capacity for the nodes, in order, while it lasts. If any is left out, say why."""
     spec, taken = draft.spec.pools[pool], taken_nodes(draft.ledger, pool)
     needing = [node for node in nodes if node not in taken]
     left = needing[: max(free_slots(draft.spec, draft.ledger, pool), 0)]
@@ -75,8 +79,8 @@ def admit(draft: Draft, pool: str, nodes: Sequence[str], search: Search) -> Reas
         if count and (entry := obstacle(draft, pool, offering, draft.now, search.since)):
             obstacles.append(entry)
         elif count:
-            grant = Grant(request=search.request, pool=pool, offering=offering, nodes=set(left[:count]))
-            grant_room(draft.ledger, grant)
+            reservation = Reservation(request=search.request, pool=pool, offering=offering, nodes=set(left[:count]))
+            reserve(draft.ledger, reservation)
             left = left[count:]
     if not left:
         return refusal
@@ -85,8 +89,8 @@ def admit(draft: Draft, pool: str, nodes: Sequence[str], search: Search) -> Reas
     return binding or (reasons.sizes_too_small(pool) if offerings else reasons.no_such_size(pool, search.terms.sizes))
 
 
-def fits_now(draft: Draft, room: Room) -> bool:
-    return all(fitting > 0 for fitting, _ in _allowances(draft.spec.limits, draft.ledger.held, room))
+def fits_now(draft: Draft, resources: Resources) -> bool:
+    return all(fitting > 0 for fitting, _ in _allowances(draft.spec.limits, draft.ledger.held, resources))
 
 
 def is_over_a_limit(spec: ClusterSpec, ledger: Ledger, pool: str) -> bool:
@@ -99,28 +103,28 @@ def limits_left(limits: Limits, ledger: Ledger) -> Iterator[Limit]:
     return (limit._replace(left=max(limit.left, 0)) for limit in _limits(limits, _promised(ledger)))
 
 
-def grant_room(ledger: Ledger, new: Grant) -> None:
+def reserve(ledger: Ledger, new: Reservation) -> None:
     # Nodes that fall back come one at a time, and would each add an entry.
-    for grant in ledger.grants:
-        if (grant.request, grant.pool, grant.offering) == (new.request, new.pool, new.offering):
-            grant.nodes |= new.nodes
+    for reservation in ledger.grants:
+        if (reservation.request, reservation.pool, reservation.offering) == (new.request, new.pool, new.offering):
+            reservation.nodes |= new.nodes
             return
     ledger.grants.append(new)
 
 
-def _promised(ledger: Ledger) -> Room:
-    granted = sum((grant.offering.room * len(grant.nodes) for grant in ledger.grants), Room())
-    return ledger.held - ledger.leaving + granted
+def _promised(ledger: Ledger) -> Resources:
+    reserved = sum((reservation.offering.room * len(reservation.nodes) for reservation in ledger.grants), Resources())
+    return ledger.held - ledger.leaving + reserved
 
 
-def _allowances(limits: Limits, used: Room, each: Room) -> Iterator[tuple[int, Reason]]:
+def _allowances(limits: Limits, used: Resources, each: Resources) -> Iterator[tuple[int, Reason]]:
     """How many more such machines each limit allows."""
     for limit in _limits(limits, used):
         if limit.use_of(each):
             yield max(limit.left, 0) // limit.use_of(each), limit.reason
 
 
-def _limits(limits: Limits, used: Room) -> Iterator[Limit]:
+def _limits(limits: Limits, used: Resources) -> Iterator[Limit]:
     if (cores := limits.max_cores) is not None:
         yield Limit("cores", cores, cores - used.cores, reasons.over_limit(_CORE_LIMIT, "max_cores", cores))
     if (cost := limits.max_hourly_cost) is not None:

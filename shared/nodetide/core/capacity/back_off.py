@@ -9,7 +9,7 @@ from nodetide.core.facts import QuotasRead
 from nodetide.core.state import Draft, State
 from nodetide.model.reasons import Reason
 from nodetide.model.records.cluster import Cluster
-from nodetide.model.records.ledger import Offering, Scope, SetAside
+from nodetide.model.records.ledger import BackOff, Offering, Scope
 from nodetide.model.records.nodes import Machine
 
 # An admin mends rights or a subnet in Azure, where we do not see it, and then tries again.
@@ -21,30 +21,30 @@ _FORGET_AFTER = timedelta(hours=1)
 LONGEST_HOLD = timedelta(minutes=5)
 
 
-def is_breaker(entry: SetAside) -> bool:
+def is_breaker(entry: BackOff) -> bool:
     return entry.reason.kind == "boot"
 
 
-def covering(view: Draft | State, pool: str, offering: Offering) -> list[SetAside]:
+def covering(view: Draft | State, pool: str, offering: Offering) -> list[BackOff]:
     return [entry for entry in view.ledger.set_aside if _covers(view.cluster, entry.scope, pool, offering)]
 
 
-def obstacle(view: Draft | State, pool: str, offering: Offering, now: datetime, since: datetime) -> SetAside | None:
+def obstacle(view: Draft | State, pool: str, offering: Offering, now: datetime, since: datetime) -> BackOff | None:
     """What rules the offering out, for a node that has been trying `since` then."""
     if view.ledger.pause:
-        return SetAside(scope=Scope(), reason=view.ledger.pause, failed_at=now, until=now + LONGEST_HOLD)
+        return BackOff(scope=Scope(), reason=view.ledger.pause, failed_at=now, until=now + LONGEST_HOLD)
     found = [entry for entry in covering(view, pool, offering) if now < entry.until or entry.failed_at >= since]
     return max(found, key=lambda entry: entry.until, default=None)
 
 
-def pool_obstacle(state: State, pool: str, now: datetime) -> SetAside | None:
-    """If every offering of the pool is set aside, the one that comes back first."""
+def pool_obstacle(state: State, pool: str, now: datetime) -> BackOff | None:
+    """If every offering of the pool is backed off, the one that comes back first."""
     offerings = [o for o in offerings_of(state.cluster, pool) if is_large_enough(state.cluster, state.head, pool, o)]
     found = [obstacle(state, pool, offering, now, since=now) for offering in offerings]
     return min(filter(None, found), key=lambda entry: entry.until, default=None) if all(found) else None
 
 
-def set_aside(draft: Draft, machine: Machine, reason: Reason) -> bool:
+def back_off(draft: Draft, machine: Machine, reason: Reason) -> bool:
     """Returns whether the error rules anything out."""
     reach = reach_of(reason)
     if reach is None or machine.pool not in draft.spec.pools:
@@ -59,7 +59,7 @@ def set_aside(draft: Draft, machine: Machine, reason: Reason) -> bool:
     others = [entry for entry in draft.ledger.set_aside if entry.scope != scope or is_breaker(entry)]
     draft.ledger.set_aside = [
         *others,
-        SetAside(scope=scope, reason=reason, failed_at=draft.now, until=draft.now + pause),
+        BackOff(scope=scope, reason=reason, failed_at=draft.now, until=draft.now + pause),
     ]
     return True
 
@@ -88,7 +88,7 @@ def note_provisioned(draft: Draft, machine: Machine) -> None:
 
 
 def note_gone(draft: Draft, machine: Machine) -> None:
-    """What a VM gives back of a quota can be used at once. One that failed for want of it held none."""
+    """What a deleted VM frees of a quota can be used at once. One that failed for want of it held none."""
     held_any = quotas.was_created(machine) and not (machine.reason and machine.reason.kind == "quota")
     if held_any and machine.pool in draft.spec.pools:
         region, names = region_of(draft.cluster, machine.pool), quotas.names_for(draft.cluster, machine.offering)
@@ -103,20 +103,20 @@ def on_quotas_read(draft: Draft, fact: QuotasRead) -> None:
             _end(draft, [entry for entry in refusals if _has_more_now(entry, usage.limit - usage.used, fact.asked_at)])
 
 
-def is_stale(entry: SetAside, now: datetime) -> bool:
+def is_stale(entry: BackOff, now: datetime) -> bool:
     return not is_breaker(entry) and now > entry.until + _FORGET_AFTER
 
 
-def _quota_of(entry: SetAside) -> str | None:
+def _quota_of(entry: BackOff) -> str | None:
     return quotas.refused_quota(entry.reason, entry.scope.family)
 
 
-def _has_more_now(entry: SetAside, left: int, asked_at: datetime) -> bool:
+def _has_more_now(entry: BackOff, left: int, asked_at: datetime) -> bool:
     left_then = cores_left(entry.reason)
     return left_then is not None and left > left_then and asked_at > entry.failed_at
 
 
-def _end(draft: Draft, entries: list[SetAside]) -> None:
+def _end(draft: Draft, entries: list[BackOff]) -> None:
     if entries:
         draft.ledger.set_aside = [entry for entry in draft.ledger.set_aside if entry not in entries]
         draft.tell_head()

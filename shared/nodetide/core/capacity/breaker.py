@@ -1,4 +1,4 @@
-"""The boot-failure breaker: a pool whose machines keep failing to boot is set aside whole."""
+"""The boot-failure breaker: a pool whose machines keep failing to boot is backed off whole."""
 
 from datetime import datetime, timedelta
 
@@ -6,7 +6,7 @@ from nodetide.core import reasons
 from nodetide.core.capacity.back_off import is_breaker
 from nodetide.core.state import Draft
 from nodetide.model.reasons import Reason
-from nodetide.model.records.ledger import Ledger, PoolLedger, Scope, SetAside
+from nodetide.model.records.ledger import BackOff, Ledger, PoolLedger, Scope
 from nodetide.model.records.nodes import Machine
 
 FAILURES_IN_A_ROW = 3
@@ -42,7 +42,7 @@ def note_boot_failure(draft: Draft, machine: Machine, cause: Reason) -> None:
         draft.ledger.set_aside.remove(entry)
     reason = reasons.breaker_open(machine.pool, pool.boot_failures, cause)
     scope = Scope(pool=machine.pool)
-    draft.ledger.set_aside.append(SetAside(scope=scope, reason=reason, failed_at=draft.now, until=draft.now + pause))
+    draft.ledger.set_aside.append(BackOff(scope=scope, reason=reason, failed_at=draft.now, until=draft.now + pause))
     draft.tell_head()
 
 
@@ -54,5 +54,5 @@ def with_a_fresh_start(ledger: Ledger, now: datetime) -> Ledger:
     return ledger.model_copy(update={"pools": pools, "set_aside": shortages, "shortfalls": []})
 
 
-def _breaker(draft: Draft, pool: str) -> SetAside | None:
+def _breaker(draft: Draft, pool: str) -> BackOff | None:
     return next((e for e in draft.ledger.set_aside if is_breaker(e) and e.scope.pool == pool), None)

@@ -1,53 +1,57 @@
 """Finding a node its machine, from one offering to the next."""
 
 from nodetide.core import reasons
-from nodetide.core.capacity.admission import admit, drop_grant, fits_now, grant_for
-from nodetide.core.capacity.back_off import awaits_probe, obstacle, set_aside
+from nodetide.core.capacity.admission import admit, drop_reservation, fits_now, reservation_for
+from nodetide.core.capacity.back_off import awaits_probe, back_off, obstacle
 from nodetide.core.capacity.job_fit import admit_together, awaits_quota
 from nodetide.core.capacity.offerings import is_large_enough, offerings_of
 from nodetide.core.machines.lifecycle import may_still_land, plan, retire, write_off
 from nodetide.core.state import Draft
 from nodetide.model.reasons import Reason
-from nodetide.model.records.ledger import Grant
+from nodetide.model.records.ledger import Reservation
 from nodetide.model.records.nodes import Machine, MachineState, Node, Search
 
 
-def secure_grant(draft: Draft, node: Node, search: Search) -> Reason | None:
-    """See that the node has room on an offering that may be tried, or say why it can have none."""
+def secure_reservation(draft: Draft, node: Node, search: Search) -> Reason | None:
+    """See that the node has a reservation on an offering that may be tried, or say why it can have none."""
     if draft.cluster.deleting:
         return reasons.CLUSTER_DELETING
     if not draft.spec.defines(node.name):
         return reasons.undefined_node(draft.spec, node.name)
-    grant = grant_for(draft.ledger, node.name)
-    if grant and still_holds(draft, grant, search):
+    reservation = reservation_for(draft.ledger, node.name)
+    if reservation and still_holds(draft, reservation, search):
         return None
-    drop_grant(draft.ledger, node.name)
-    search = search.model_copy(update={"request": grant.request}) if grant else search
+    drop_reservation(draft.ledger, node.name)
+    search = search.model_copy(update={"request": reservation.request}) if reservation else search
     if search.terms.all_or_nothing:
         return admit_together(draft, {node.pool: [node.name]}, search)
     return admit(draft, node.pool, [node.name], search)
 
 
 def plan_if_clear(draft: Draft, node: Node, search: Search) -> bool:
-    """A node with a grant may still have to wait: for a deletion to free its room, a probe, or its job's others."""
-    grant = grant_for(draft.ledger, node.name)
-    if grant is None or not fits_now(draft, grant.offering.room) or awaits_probe(draft, node.pool, grant.offering):
+    """A node with a reservation may still have to wait: for a deletion, a probe, or its job's other nodes."""
+    reservation = reservation_for(draft.ledger, node.name)
+    if (
+        reservation is None
+        or not fits_now(draft, reservation.offering.room)
+        or awaits_probe(draft, node.pool, reservation.offering)
+    ):
         return False
-    if search.terms.all_or_nothing and awaits_quota(draft, grant, search):
+    if search.terms.all_or_nothing and awaits_quota(draft, reservation, search):
         return False
-    plan(draft, node, grant, search)
+    plan(draft, node, reservation, search)
     return True
 
 
 def fail_over(draft: Draft, node: Node, machine: Machine, reason: Reason) -> None:
     """Azure could not create the machine."""
-    if set_aside(draft, machine, reason):
+    if back_off(draft, machine, reason):
         _try_next(draft, node, machine, reason)
     else:
         write_off(draft, node, reason)
 
 
-def skip_if_set_aside(draft: Draft, node: Node, machine: Machine) -> None:
+def skip_if_backed_off(draft: Draft, node: Node, machine: Machine) -> None:
     """For a planned machine, whose offering may have failed another since."""
     entry = obstacle(draft, node.pool, machine.offering, draft.now, since=machine.planned_at)
     if entry is None or machine.open_leases:
@@ -60,7 +64,7 @@ def skip_if_set_aside(draft: Draft, node: Node, machine: Machine) -> None:
 def carry_on_search(draft: Draft, node: Node) -> None:
     if node.search is None:
         return
-    if refusal := secure_grant(draft, node, node.search):
+    if refusal := secure_reservation(draft, node, node.search):
         write_off(draft, node, refusal)
     # No second VM while a call for the first is still unaccounted for.
     elif not any(machine.landed_at is None and may_still_land(machine, draft.now) for machine in node.machines):
@@ -79,9 +83,9 @@ def _try_next(draft: Draft, node: Node, machine: Machine, reason: Reason) -> Non
     carry_on_search(draft, node)
 
 
-def still_holds(draft: Draft, grant: Grant, search: Search) -> bool:
+def still_holds(draft: Draft, reservation: Reservation, search: Search) -> bool:
     return (
-        grant.offering in offerings_of(draft.cluster, grant.pool)
-        and is_large_enough(draft.cluster, draft.head, grant.pool, grant.offering)
-        and not obstacle(draft, grant.pool, grant.offering, draft.now, search.since)
+        reservation.offering in offerings_of(draft.cluster, reservation.pool)
+        and is_large_enough(draft.cluster, draft.head, reservation.pool, reservation.offering)
+        and not obstacle(draft, reservation.pool, reservation.offering, draft.now, search.since)
     )

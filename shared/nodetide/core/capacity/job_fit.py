@@ -9,7 +9,7 @@ from functools import partial
 
 from nodetide.core import reasons
 from nodetide.core.capacity import quotas
-from nodetide.core.capacity.admission import Limit, free_slots, grant_room, limits_left, taken_nodes
+from nodetide.core.capacity.admission import Limit, free_slots, limits_left, reserve, taken_nodes
 from nodetide.core.capacity.back_off import obstacle
 from nodetide.core.capacity.offerings import is_large_enough, offerings_of
 from nodetide.core.capacity.pool_size import kept_nodes
@@ -17,7 +17,7 @@ from nodetide.core.state import Draft, State
 from nodetide.model.messages.events import NodeHealth
 from nodetide.model.messages.replies import Fit
 from nodetide.model.reasons import Reason
-from nodetide.model.records.ledger import Grant, Offering
+from nodetide.model.records.ledger import Offering, Reservation
 from nodetide.model.records.nodes import Search
 
 # Of jobs that need the same. The others are asked about again in the next snapshot.
@@ -44,7 +44,7 @@ class _Bound:
 def admit_together(
     draft: Draft, nodes: Mapping[str, Sequence[str]], search: Search, whole: Mapping[str, int] | None = None
 ) -> Reason | None:
-    """Grant room to all these nodes of each pool, or to none. `whole` also counts the job's nodes that are up."""
+    """Reserve capacity for all these nodes of each pool, or for none. `whole` also counts the job's running nodes."""
     whole = whole or {pool: len(names) for pool, names in nodes.items()}
     taken = {pool: taken_nodes(draft.ledger, pool) for pool in nodes}
     needing = {pool: [name for name in names if name not in taken[pool]] for pool, names in nodes.items()}
@@ -62,7 +62,7 @@ def admit_together(
     if (placed := _place(counts, usable, bounds, left)) is not None:
         for pool, offering, count in placed:
             names, needing[pool] = needing[pool][:count], needing[pool][count:]
-            grant_room(draft.ledger, Grant(request=search.request, pool=pool, offering=offering, nodes=set(names)))
+            reserve(draft.ledger, Reservation(request=search.request, pool=pool, offering=offering, nodes=set(names)))
         return None
     at_best = [bound.most - _for_other_minimums(draft, bound, nodes) for bound in bounds]
     if _place(whole, every, bounds, at_best) is None:
@@ -75,21 +75,21 @@ def admit_together(
     return reasons.no_offering_left([entry for entry in blocked.values() if entry])
 
 
-def awaits_quota(draft: Draft, grant: Grant, search: Search) -> bool:
+def awaits_quota(draft: Draft, reservation: Reservation, search: Search) -> bool:
     """For a deletion, or to learn whether the job's other nodes must follow onto a quota that is too small for all."""
-    pool = grant.pool
+    pool = reservation.pool
     failed = [o for o in offerings_of(draft.cluster, pool) if obstacle(draft, pool, o, draft.now, search.since)]
     in_any_zone = {each.model_copy(update={"zone": None}) for each in failed}
     following = Counter({each: quotas.starting(draft.ledger, pool, each) for each in in_any_zone})
     for other in draft.ledger.grants:
-        if (other.request, other.pool) == (grant.request, pool) and other.offering in failed:
+        if (other.request, other.pool) == (reservation.request, pool) and other.offering in failed:
             following[other.offering] += len(other.nodes)
     for quota in quotas.known_quotas(draft):
         use = partial(quotas.use_of, draft.cluster, quota, pool)
-        more = sum(count * max(use(grant.offering) - use(each), 0) for each, count in following.items())
+        more = sum(count * max(use(reservation.offering) - use(each), 0) for each, count in following.items())
         if more > max(quotas.quota_left(draft, quota), 0):
             return True
-        if use(grant.offering) and quotas.awaits_deletion(draft, quota, use(grant.offering)):
+        if use(reservation.offering) and quotas.awaits_deletion(draft, quota, use(reservation.offering)):
             return True
     return False
 
@@ -177,10 +177,10 @@ def _beyond_minimums(draft: Draft, whole: Mapping[str, int]) -> Counter[str] | N
 
 
 def _place(
-    counts: Mapping[str, int], offerings: Offerings, bounds: Sequence[_Bound], room: Sequence[int]
+    counts: Mapping[str, int], offerings: Offerings, bounds: Sequence[_Bound], available: Sequence[int]
 ) -> list[tuple[str, Offering, int]] | None:
     for order in _ORDERS:
-        placed, left, missing = [], list(room), Counter(counts)
+        placed, left, missing = [], list(available), Counter(counts)
         for pool, offering in [(name, each) for name in counts for each in sorted(offerings[name], key=order)]:
             uses = [bound.use(pool, offering) for bound in bounds] if missing[pool] else []
             if count := min([missing[pool], *(max(left[n], 0) // use for n, use in enumerate(uses) if use)]):
@@ -196,10 +196,10 @@ def _blame(
     counts: Mapping[str, int],
     offerings: Offerings,
     bounds: Sequence[_Bound],
-    room: Sequence[int],
+    available: Sequence[int],
     later: Sequence[int] | None = None,
 ) -> Reason:
-    """The fewest bounds that must give way, and by how little. `later` is the room that waiting will bring."""
+    """The fewest bounds that must give way, and by how little. `later` is what waiting will bring."""
     enough = list(later or [_PLENTY] * len(bounds))
 
     def fits_with(index: int, amount: int) -> bool:
@@ -211,13 +211,13 @@ def _blame(
 
     # Those of the preferred sizes come last, and so are the ones to raise if any of several would do.
     for index in sorted(range(len(bounds)), key=rank, reverse=True):
-        free = max(room[index], 0)
+        free = max(available[index], 0)
         amounts = range(free, max(enough[index], free))
         enough[index] = (
             free if fits_with(index, free) else free + bisect_left(amounts, True, key=partial(fits_with, index))
         )
     placed, found = _place(counts, offerings, bounds, enough) or [], []
-    for bound, need, free in zip(bounds, enough, room, strict=True):
+    for bound, need, free in zip(bounds, enough, available, strict=True):
         if need > max(free, 0):
             nodes = sum(count for pool, offering, count in placed if bound.use(pool, offering))
             found.append(bound.explain(reasons.Excess(nodes, sum(counts.values()), need, free, later is None)))

@@ -7,14 +7,14 @@ from nodetide.core.capacity.back_off import is_stale
 from nodetide.core.capacity.quotas import count_vm
 from nodetide.core.machines.lifecycle import OUT_OF_SERVICE
 from nodetide.core.state import State
-from nodetide.model.records.ledger import Ledger, PoolLedger, Room
+from nodetide.model.records.ledger import Ledger, PoolLedger, Resources
 from nodetide.model.records.nodes import MachineState
 
 
 def true_ledger(state: State, running: Collection[str], now: datetime) -> Ledger:
     """The ledger as all node rows and the keys of the running requests say it should be."""
     ledger = state.ledger.model_copy(deep=True)
-    ledger.revision, ledger.held, ledger.leaving = state.cluster.revision, Room(), Room()
+    ledger.revision, ledger.held, ledger.leaving = state.cluster.revision, Resources(), Resources()
     for pool in ledger.pools.values():
         pool.occupied, pool.draining, pool.vms = set(), set(), {}
         pool.extra_slots = pool.extra_draining = 0
@@ -31,9 +31,9 @@ def true_ledger(state: State, running: Collection[str], now: datetime) -> Ledger
             ledger.pools[machine.pool].draining.add(machine.node)
             ledger.pools[machine.pool].extra_draining += machine.offering.slots - 1
     searching = {node.name for node in state.nodes.values() if node.search}
-    for grant in ledger.grants:
-        if grant.request not in running:
-            grant.nodes &= searching
-    ledger.grants = [grant for grant in ledger.grants if grant.nodes]
+    for reservation in ledger.grants:
+        if reservation.request not in running:
+            reservation.nodes &= searching
+    ledger.grants = [reservation for reservation in ledger.grants if reservation.nodes]
     ledger.set_aside = [entry for entry in ledger.set_aside if not is_stale(entry, now)]
     return ledger

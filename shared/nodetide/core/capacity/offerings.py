@@ -6,8 +6,8 @@ from typing import Literal
 from nodetide.model.config.cluster import ClusterSpec, Pool, Size
 from nodetide.model.config.values import DEFAULT_SHARES
 from nodetide.model.records.cluster import Cluster, Head, SizeFacts
-from nodetide.model.records.ledger import Offering, Room
-from nodetide.model.validation import Fault
+from nodetide.model.records.ledger import Offering, Resources
+from nodetide.model.validation import FieldError
 
 Priority = Literal["regular", "spot"]
 
@@ -70,7 +70,7 @@ def is_large_enough(cluster: Cluster, head: Head | None, pool: str, offering: Of
     return not (defined and facts) or (facts.vcpus >= defined.cpus and facts.memory_gib * 1024 >= defined.memory_mib)
 
 
-def unfit_sizes(spec: ClusterSpec, sizes: Mapping[str, SizeFacts]) -> Iterator[Fault]:
+def size_errors(spec: ClusterSpec, sizes: Mapping[str, SizeFacts]) -> Iterator[FieldError]:
     for name, pool in spec.pools.items():
         setup, first = spec.setup_of(name), sizes[pool.sizes[0].name]
         disk_types = [disk.type or "" for disk in (*setup.data_disks, setup.os_disk) if disk]
@@ -90,7 +90,7 @@ def unfit_sizes(spec: ClusterSpec, sizes: Mapping[str, SizeFacts]) -> Iterator[F
                 complaints.append(f"is on other hardware than {first.name}, and one InfiniBand fabric cannot span both")
             for complaint in complaints:
                 message = f"{facts.name} {complaint}, so it does not fit the set-up of pool {name}"
-                yield Fault(path=("pools", name, "sizes", index), message=message)
+                yield FieldError(path=("pools", name, "sizes", index), message=message)
 
 
 def _offering(cluster: Cluster, size: Size, zone: str | None, priority: Priority) -> Offering:
@@ -98,5 +98,7 @@ def _offering(cluster: Cluster, size: Size, zone: str | None, priority: Priority
     cap = size.max_spot_price if priority == "spot" else None
     # Without a cap, a spot price can rise to the regular one.
     most = cap or size.price or 0
-    room = Room(cores=facts.vcpus, cost=millionths(most))
-    return Offering(size=facts.name, zone=zone, priority=priority, max_spot_price=cap, room=room, slots=size.slots or 1)
+    resources = Resources(cores=facts.vcpus, cost=millionths(most))
+    return Offering(
+        size=facts.name, zone=zone, priority=priority, max_spot_price=cap, room=resources, slots=size.slots or 1
+    )

@@ -28,7 +28,7 @@ def shortfall(spec: ClusterSpec, ledger: Ledger, head: Head | None, pool: str) -
 
 
 def top_ups(state: State, now: datetime) -> Iterator[Asked]:
-    """The count is worked out again on admission, so two passes that both ask do not double it."""
+    """The count is worked out again on admission, so two reconciles that both ask do not double it."""
     spec = state.cluster.spec
     if state.cluster.deleting or (spec.head_decides and state.head is None):
         return

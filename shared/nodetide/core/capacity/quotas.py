@@ -76,10 +76,13 @@ def note_usage(draft: Draft, region: str, name: str, limit: int, used: int) -> N
 
 
 def quota_left(view: Draft | State, quota: Quota) -> int:
-    """Once the deletions under way have ended, and the nodes that have room have their machines."""
+    """Once the deletions under way have ended, and the nodes that have a reservation have their machines."""
     own, grants = _own_use(view, quota), view.ledger.grants
-    granted = sum(use_of(view.cluster, quota, grant.pool, grant.offering) * len(grant.nodes) for grant in grants)
-    return quota.limit - quota.others - own["machines"] + own["deleting"] - granted
+    reserved = sum(
+        use_of(view.cluster, quota, reservation.pool, reservation.offering) * len(reservation.nodes)
+        for reservation in grants
+    )
+    return quota.limit - quota.others - own["machines"] + own["deleting"] - reserved
 
 
 def awaits_deletion(draft: Draft, quota: Quota, wanted: int) -> bool:

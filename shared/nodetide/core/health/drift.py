@@ -15,7 +15,7 @@ from nodetide.core.capacity.admission import is_over_a_limit, taken_nodes
 from nodetide.core.capacity.back_off import pool_obstacle
 from nodetide.core.capacity.offerings import offerings_of
 from nodetide.core.capacity.pool_size import shortfall
-from nodetide.core.facts import Asked, Renewed, Unstamped
+from nodetide.core.facts import Asked, HashesMissing, OutdatedChosen
 from nodetide.core.machines.release import replace
 from nodetide.core.state import Draft, State
 from nodetide.model.config.cluster import ClusterSpec
@@ -26,19 +26,19 @@ from nodetide.model.records.nodes import Machine, MachineState, Node
 
 _FEWEST_AT_ONCE = 2
 
-Recipe = dict[str, str]
+ConfigHashes = dict[str, str]
 
 _MEANT_BY_ABSENCE = {"ssh_between_nodes": True, "accelerated_networking": False, "proximity_group": False}
 
 
-def renewals(state: State, running: Collection[str], now: datetime) -> Iterator[Renewed]:
+def outdated_to_replace(state: State, running: Collection[str], now: datetime) -> Iterator[OutdatedChosen]:
     """The state must hold all nodes."""
-    spec, recipes, by_pool = state.cluster.spec, Recipes(state.cluster), defaultdict(list)
+    spec, hashes, by_pool = state.cluster.spec, CurrentHashes(state.cluster), defaultdict(list)
     for node in state.nodes.values():
         by_pool[node.pool].append(node)
     for name in sorted(by_pool.keys() & spec.pools.keys() & state.ledger.pools.keys()):
         pool = state.ledger.pools[name]
-        due = (node.machine for node in by_pool[name] if _is_due(spec, node, pool, recipes))
+        due = (node.machine for node in by_pool[name] if _is_due(spec, node, pool, hashes))
         # The first nodes of a request wait for its last.
         idle = [machine.node for machine in due if machine and machine.request not in running]
         # A working machine is not given up while there are signs that no new one can be had.
@@ -49,27 +49,27 @@ def renewals(state: State, running: Collection[str], now: datetime) -> Iterator[
         most = spec.pools[name].replace_at_once
         most = max(_FEWEST_AT_ONCE, len(pool.occupied) // 10) if most is None else most
         if (free := most - _in_between(state, name, by_pool[name], now)) > 0:
-            yield Renewed(nodes=in_order(idle)[:free], pool=name, round=pool.renewal_round)
+            yield OutdatedChosen(nodes=in_order(idle)[:free], pool=name, round=pool.renewal_round)
 
 
-def on_renewed(draft: Draft, fact: Renewed) -> None:
-    """Of two passes that both saw room for a few, only the first goes ahead."""
-    pool, recipes = draft.pool(fact.pool), Recipes(draft.cluster)
+def on_outdated_chosen(draft: Draft, fact: OutdatedChosen) -> None:
+    """Of two reconciles that both chose a few, only the first goes ahead."""
+    pool, hashes = draft.pool(fact.pool), CurrentHashes(draft.cluster)
     if pool.renewal_round != fact.round:
         return
     pool.renewal_round += 1
     pool.unreplaced, pool.renewed_at = _still_missed(draft.spec, fact.pool, pool, draft.now), draft.now
     for node in draft.known_nodes(fact.nodes):
-        if node.machine and _is_due(draft.spec, node, pool, recipes):
-            replace(draft, node, reasons.outdated(recipes.changes_since(node.machine)), ask_again=True)
+        if node.machine and _is_due(draft.spec, node, pool, hashes):
+            replace(draft, node, reasons.outdated(hashes.changes_since(node.machine)), ask_again=True)
             if node.awaits_successor:
                 pool.unreplaced.add(node.name)
 
 
-def on_unstamped(draft: Draft, fact: Unstamped) -> None:
-    recipes = Recipes(draft.cluster)
+def on_hashes_missing(draft: Draft, fact: HashesMissing) -> None:
+    hashes = CurrentHashes(draft.cluster)
     for node in draft.known_nodes(fact.nodes):
-        recipes.stamp(node.machine)
+        hashes.stamp(node.machine)
 
 
 def successors(state: State, now: datetime) -> Iterator[Asked]:
@@ -80,7 +80,7 @@ def successors(state: State, now: datetime) -> Iterator[Asked]:
             yield Asked(id=f"replace-{node.last_vm}", at=at, origin="repair", names=frozenset([node.name]))
 
 
-def recipe_of(spec: ClusterSpec, name: str) -> Recipe:
+def config_hashes_of(spec: ClusterSpec, name: str) -> ConfigHashes:
     """A digest for each key that is given. If an upgrade changed one, it would replace every node."""
     pool, setup = spec.pools[name], spec.setup_of(name)
     keys = setup.model_dump(mode="json", exclude_defaults=True)
@@ -95,17 +95,17 @@ def recipe_of(spec: ClusterSpec, name: str) -> Recipe:
     return {key: hashlib.sha256(json.dumps(keys[key], sort_keys=True).encode()).hexdigest()[:8] for key in keys}
 
 
-class Recipes:
+class CurrentHashes:
     """The present ones, each worked out once."""
 
     def __init__(self, cluster: Cluster) -> None:
         self._cluster = cluster
-        self._known: dict[str, tuple[Recipe, set[tuple[object, ...]]]] = {}
+        self._known: dict[str, tuple[ConfigHashes, set[tuple[object, ...]]]] = {}
 
-    def of(self, pool: str) -> Recipe:
+    def of(self, pool: str) -> ConfigHashes:
         if pool not in self._known:
             offerings = set(map(_without_price, offerings_of(self._cluster, pool)))
-            self._known[pool] = recipe_of(self._cluster.spec, pool), offerings
+            self._known[pool] = config_hashes_of(self._cluster.spec, pool), offerings
         return self._known[pool][0]
 
     def stamp(self, machine: Machine | None) -> None:
@@ -127,12 +127,12 @@ class Recipes:
         return changed + [key for key, is_lost in lost.items() if is_lost and key not in machine.excused]
 
 
-def _is_due(spec: ClusterSpec, node: Node, pool: PoolLedger, recipes: Recipes) -> bool:
+def _is_due(spec: ClusterSpec, node: Node, pool: PoolLedger, hashes: CurrentHashes) -> bool:
     machine = node.machine
     if machine is None or machine.state is not MachineState.READY or not _is_known_idle(spec, node):
         return False
-    # In an outbreak the change may be the cure, and the healthy machines are all that the pool has.
-    return bool(machine.illness) == bool(pool.outbreak) and bool(recipes.changes_since(machine))
+    # In a mass failure the change may be the cure, and the healthy machines are all that the pool has.
+    return bool(machine.illness) == bool(pool.outbreak) and bool(hashes.changes_since(machine))
 
 
 def _still_missed(spec: ClusterSpec, name: str, pool: PoolLedger, now: datetime) -> set[str]:

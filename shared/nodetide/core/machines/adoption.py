@@ -1,6 +1,6 @@
 """Taking a VM back on record, after the table was lost or restored."""
 
-from nodetide.core.capacity.admission import drop_grant
+from nodetide.core.capacity.admission import drop_reservation
 from nodetide.core.facts import Adopted
 from nodetide.core.machines.lifecycle import count_in, move
 from nodetide.core.state import Draft
@@ -27,7 +27,7 @@ def _adopt(draft: Draft, machine: Machine, assume_busy: bool) -> None:
     node.busy |= assume_busy and not draft.spec.head_borrows
     # What the scheduler said of the node before is about some other machine.
     node.as_of = max(draft.now, node.as_of or draft.now)
-    drop_grant(draft.ledger, node.name)
+    drop_reservation(draft.ledger, node.name)
     count_in(draft, machine)
     if machine.kept_until and machine.kept_until > draft.now:
         move(draft, machine, MachineState.KEPT)

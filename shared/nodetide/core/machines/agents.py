@@ -7,10 +7,10 @@ from nodetide.core.actions import Tell
 from nodetide.core.capacity.back_off import note_provisioned
 from nodetide.core.capacity.breaker import note_booted
 from nodetide.core.facts import AgentEnrolled, AgentReported
-from nodetide.core.health.unhealthy import fall_ill, recover
+from nodetide.core.health.unhealthy import mark_unhealthy, recover
 from nodetide.core.machines.launch import note_landed
 from nodetide.core.machines.lifecycle import move, write_off
-from nodetide.core.machines.release import give_back, wind_down
+from nodetide.core.machines.release import release, wind_down
 from nodetide.core.schedulers.snapshots import HEAD_SILENT_AFTER, is_head_silent, order_about
 from nodetide.core.state import Draft
 from nodetide.model.api.views import Report, Verdict
@@ -49,9 +49,9 @@ def on_reported(draft: Draft, fact: AgentReported) -> None:
         # The job may use its notice. Azure deletes the VM in any case.
         machine.no_call_before = draft.now + _LONGEST_NOTICE if was_busy else None
     elif report.status == "failed":
-        give_back(draft, node, reasons.setup_failed(draft.spec.name, node.name, report.step, report.detail))
+        release(draft, node, reasons.setup_failed(draft.spec.name, node.name, report.step, report.detail))
     elif report.status == "unhealthy":
-        fall_ill(draft, machine, reasons.found_unhealthy(report.step, report.detail))
+        mark_unhealthy(draft, machine, reasons.found_unhealthy(report.step, report.detail))
     elif report.status == "started":
         if machine.is_on_its_way and report.detail and not machine.illness:
             machine.reason = reasons.not_registered(report.detail)

@@ -4,9 +4,9 @@ from datetime import datetime, timedelta
 
 from nodetide.core import reasons
 from nodetide.core.actions import Create
-from nodetide.core.capacity.fallback import fail_over, skip_if_set_aside
+from nodetide.core.capacity.fallback import fail_over, skip_if_backed_off
 from nodetide.core.facts import Answer, LaunchAnswered, LaunchDue
-from nodetide.core.health.drift import Recipes
+from nodetide.core.health.drift import CurrentHashes
 from nodetide.core.machines.lifecycle import LEASE, may_call, move
 from nodetide.core.state import Draft
 from nodetide.model.records.nodes import Machine, MachineState, Node
@@ -22,16 +22,16 @@ def is_launchable(node: Node, now: datetime) -> bool:
 
 
 def on_launch_due(draft: Draft, fact: LaunchDue) -> None:
-    lease, recipes = draft.now + LEASE, Recipes(draft.cluster)
+    lease, hashes = draft.now + LEASE, CurrentHashes(draft.cluster)
     for node in draft.known_nodes(fact.nodes):
         # The machine that takes a skipped one's place uses its token, since both are in one subscription.
         if node.machine and is_launchable(node, draft.now):
-            skip_if_set_aside(draft, node, node.machine)
+            skip_if_backed_off(draft, node, node.machine)
         if node.machine and is_launchable(node, draft.now) and draft.spec.defines(node.name):
             move(draft, node.machine, MachineState.LAUNCHING)
             # An earlier call, made from an earlier file, may still land.
             if not node.machine.open_leases:
-                node.machine.recipe = recipes.of(node.pool)
+                node.machine.recipe = hashes.of(node.pool)
             node.machine.open_leases.append(lease)
             node.machine.no_call_before = lease
             draft.actions.append(Create(node.machine.model_copy(), lease))

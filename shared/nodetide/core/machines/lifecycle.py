@@ -4,14 +4,14 @@ import hashlib
 from datetime import datetime, timedelta
 
 from nodetide.core.actions import AskForSnapshot
-from nodetide.core.capacity.admission import drop_grant
+from nodetide.core.capacity.admission import drop_reservation
 from nodetide.core.capacity.back_off import end_probe, note_gone, send_as_probe
 from nodetide.core.capacity.breaker import note_boot_failure
 from nodetide.core.capacity.quotas import count_vm
 from nodetide.core.schedulers.name_reuse import note_loss
 from nodetide.core.state import Draft
 from nodetide.model.reasons import Reason
-from nodetide.model.records.ledger import Grant
+from nodetide.model.records.ledger import Reservation
 from nodetide.model.records.nodes import Loss, Machine, Node, Search
 from nodetide.model.records.nodes import MachineState as S
 from nodetide.model.records.scale_sets import ScaleSet
@@ -28,7 +28,7 @@ LEGAL_MOVES: dict[S, set[S]] = {
 }
 
 OUT_OF_SERVICE = (S.DRAINING, S.KEPT)
-_REMEMBERED_ILL = 50
+_REMEMBERED_UNHEALTHY = 50
 TICK = timedelta(microseconds=1)
 
 # A creation call starts only inside a lease, which bounds how late its VM can appear.
@@ -41,7 +41,7 @@ class IllegalMove(Exception):
     pass
 
 
-def plan(draft: Draft, node: Node, grant: Grant, search: Search) -> None:
+def plan(draft: Draft, node: Node, reservation: Reservation, search: Search) -> None:
     node.machines_planned += 1
     # The time keeps the name fresh even if the table is restored from an old copy.
     seed = f"{draft.cluster.uid}/{node.name}/{node.machines_planned}/{draft.now.isoformat()}"
@@ -51,10 +51,10 @@ def plan(draft: Draft, node: Node, grant: Grant, search: Search) -> None:
             vm=f"{node.name}-{hashlib.sha256(seed.encode()).hexdigest()[:8]}",
             node=node.name,
             pool=node.pool,
-            request=grant.request,
+            request=reservation.request,
             subscription=placement.subscription,
             resource_group=placement.resource_group,
-            offering=grant.offering,
+            offering=reservation.offering,
             state=S.PLANNED,
             timeline={S.PLANNED: draft.now},
             asked_at=search.asked_at,
@@ -66,11 +66,11 @@ def plan(draft: Draft, node: Node, grant: Grant, search: Search) -> None:
         )
     )
     send_as_probe(draft, node.machines[-1])
-    node.awaits_successor, node.last_request = False, grant.request
+    node.awaits_successor, node.last_request = False, reservation.request
     node.last_vm, node.last_ready_at, node.search = node.machines[-1].vm, None, None
     if node.busy_as_of is not None and node.busy_as_of < search.asked_at:
         node.busy = False
-    drop_grant(draft.ledger, node.name)
+    drop_reservation(draft.ledger, node.name)
     count_in(draft, node.machines[-1])
 
 
@@ -84,13 +84,13 @@ def count_in(draft: Draft, machine: Machine) -> None:
 def move(draft: Draft, machine: Machine, to: S) -> None:
     if to not in LEGAL_MOVES[machine.state]:
         raise IllegalMove(f"{machine.vm}: {machine.state} -> {to}")
-    ledger, pool, room = draft.ledger, draft.pool(machine.pool), machine.offering.room
+    ledger, pool, resources = draft.ledger, draft.pool(machine.pool), machine.offering.room
     extra = machine.offering.slots - 1
     if machine.state in OUT_OF_SERVICE:
         pool.draining.discard(machine.node)
         pool.extra_draining -= extra
     if machine.state is S.READY and machine.illness:
-        pool.given_up_ill = [*pool.given_up_ill, draft.now][-_REMEMBERED_ILL:]
+        pool.given_up_ill = [*pool.given_up_ill, draft.now][-_REMEMBERED_UNHEALTHY:]
     if to is S.READY:
         pool.unreplaced.discard(machine.node)
     if to in (S.KEPT, S.DELETING):
@@ -101,10 +101,10 @@ def move(draft: Draft, machine: Machine, to: S) -> None:
     elif to is S.DELETING:
         pool.occupied.discard(machine.node)
         pool.extra_slots -= extra
-        ledger.leaving += room
+        ledger.leaving += resources
     elif to is S.GONE:
-        ledger.leaving -= room
-        ledger.held -= room
+        ledger.leaving -= resources
+        ledger.held -= resources
         note_gone(draft, machine)
     count_vm(pool, machine, -1)
     machine.state = to
@@ -116,7 +116,7 @@ def retire(draft: Draft, node: Node, reason: Reason | None) -> None:
     """Start deleting the node's machine. The caller has made sure that this kills no job."""
     if node.search:
         node.search = None
-        drop_grant(draft.ledger, node.name)
+        drop_reservation(draft.ledger, node.name)
     machine = node.machine
     if machine is None:
         return

@@ -1,4 +1,4 @@
-"""What a pass does for a node: believe what Azure says, and enforce the deadlines."""
+"""What a reconcile does for a node: believe what Azure says, and enforce the deadlines."""
 
 from datetime import datetime, timedelta
 
@@ -6,8 +6,8 @@ from nodetide.core import reasons
 from nodetide.core.actions import Delete
 from nodetide.core.capacity.back_off import note_provisioned
 from nodetide.core.capacity.fallback import carry_on_search, fail_over
-from nodetide.core.facts import Archived, DeletionRefused, Inspected, Sighting
-from nodetide.core.health.drift import Recipes
+from nodetide.core.facts import Archived, DeletionRefused, Inspected, Observation
+from nodetide.core.health.drift import CurrentHashes
 from nodetide.core.machines.launch import note_landed
 from nodetide.core.machines.lifecycle import may_call, may_still_land, move, write_off
 from nodetide.core.machines.timeouts import enforce_deadlines
@@ -24,7 +24,7 @@ _LIST_LAG = timedelta(seconds=10)
 _CLOCK_SLACK = timedelta(milliseconds=500)
 
 
-def needs_point_read(machine: Machine, listed: Sighting | None, now: datetime) -> bool:
+def needs_point_read(machine: Machine, listed: Observation | None, now: datetime) -> bool:
     if listed is not None:
         # A list gives no cause of failure, and is too stale to take a machine away on its word.
         failed_to_start = listed.status == "failed" and machine.is_starting
@@ -37,17 +37,17 @@ def needs_point_read(machine: Machine, listed: Sighting | None, now: datetime) -
 
 
 def on_inspected(draft: Draft, fact: Inspected) -> None:
-    recipes = Recipes(draft.cluster)
+    hashes = CurrentHashes(draft.cluster)
     for node in draft.known_nodes(fact.nodes):
         machine = node.machine
-        recipes.stamp(machine)
-        if machine and machine.vm in fact.sightings:
-            _believe(draft, node, machine, fact.sightings[machine.vm])
+        hashes.stamp(machine)
+        if machine and machine.vm in fact.observations:
+            _believe(draft, node, machine, fact.observations[machine.vm])
         if node.machine:
             enforce_deadlines(draft, node, node.machine, fact.running_requests)
         for machine in node.machines:
-            if machine.state is S.DELETING and machine.vm in fact.sightings:
-                _see_out(draft, machine, fact.sightings[machine.vm])
+            if machine.state is S.DELETING and machine.vm in fact.observations:
+                _see_out(draft, machine, fact.observations[machine.vm])
         node.awaits_successor &= draft.spec.defines(node.name) and not draft.cluster.deleting
         carry_on_search(draft, node)
 
@@ -63,7 +63,7 @@ def on_archived(draft: Draft, fact: Archived) -> None:
         node.machines = [m for m in node.machines if not (m.state is S.GONE and m.vm in fact.vms)]
 
 
-def _believe(draft: Draft, node: Node, machine: Machine, seen: Sighting) -> None:
+def _believe(draft: Draft, node: Node, machine: Machine, seen: Observation) -> None:
     if seen.status == "absent":
         if machine.state is S.LAUNCHING and may_call(machine, seen.asked_at):
             # The same name and body again, so at most one VM can come of it.
@@ -84,12 +84,12 @@ def _why_vanished(machine: Machine) -> Reason:
     return reasons.SPOT_VANISHED if machine.offering.priority == "spot" else reasons.VM_VANISHED
 
 
-def _was_stopped_in_service(machine: Machine, seen: Sighting) -> bool:
+def _was_stopped_in_service(machine: Machine, seen: Observation) -> bool:
     # Whoever debugs a kept machine may stop it.
     return machine.state is not S.KEPT and seen.asked_at > machine.timeline.get(S.READY, seen.asked_at)
 
 
-def _see_out(draft: Draft, machine: Machine, seen: Sighting) -> None:
+def _see_out(draft: Draft, machine: Machine, seen: Observation) -> None:
     if seen.status == "absent":
         if not may_still_land(machine, seen.asked_at) and _asked_after_landing(machine, seen):
             move(draft, machine, S.GONE)
@@ -103,5 +103,5 @@ def _see_out(draft: Draft, machine: Machine, seen: Sighting) -> None:
             draft.actions.append(Delete(machine.model_copy()))
 
 
-def _asked_after_landing(machine: Machine, seen: Sighting) -> bool:
+def _asked_after_landing(machine: Machine, seen: Observation) -> bool:
     return machine.landed_at is None or seen.asked_at > machine.landed_at + _CLOCK_SLACK

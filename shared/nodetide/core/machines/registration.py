@@ -6,7 +6,7 @@ from datetime import datetime, timedelta
 from nodetide.core import reasons
 from nodetide.core.capacity.breaker import is_news, note_booted
 from nodetide.core.facts import Fact, Serving, Unregistered
-from nodetide.core.machines.release import give_back
+from nodetide.core.machines.release import release
 from nodetide.core.state import Draft, State
 from nodetide.model.messages.events import NodeHealth
 from nodetide.model.records.nodes import Machine, MachineState, Node
@@ -47,7 +47,7 @@ def on_serving(draft: Draft, fact: Serving) -> None:
 def on_unregistered(draft: Draft, fact: Unregistered) -> None:
     for node in draft.known_nodes(fact.nodes):
         if node.machine and node.machine.vm in fact.reasons and node.machine.awaits_registration:
-            give_back(draft, node, fact.reasons[node.machine.vm])
+            release(draft, node, fact.reasons[node.machine.vm])
 
 
 def stop_waiting(draft: Draft, node: Node, machine: Machine) -> None:

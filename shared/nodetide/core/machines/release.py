@@ -4,7 +4,7 @@ from datetime import datetime, timedelta
 
 from nodetide.core import reasons
 from nodetide.core.actions import Restart
-from nodetide.core.capacity.admission import drop_grant
+from nodetide.core.capacity.admission import drop_reservation
 from nodetide.core.capacity.pool_size import shortfall
 from nodetide.core.facts import Activity, Kept, Released, Surplus
 from nodetide.core.machines.lifecycle import move, retire, write_off
@@ -19,13 +19,13 @@ def on_released(draft: Draft, fact: Released) -> None:
         if node.machine and node.machine.state is MachineState.KEPT and fact.at and not fact.force:
             _note_closed(draft, node, node.machine, fact, fact.at)
         elif fact.at is None:
-            _release(draft, node, fact)
+            _release_as_told(draft, node, fact)
             # A head's events are ordered by its own clock. Ours must not outrank them.
             if not draft.spec.head_decides:
                 node.as_of = max(draft.now, node.as_of or draft.now)
         elif node.as_of is None or fact.at >= node.as_of:
             node.as_of = fact.at
-            _release(draft, node, fact)
+            _release_as_told(draft, node, fact)
         else:
             _release_late(draft, node, fact, fact.at)
 
@@ -36,7 +36,7 @@ def on_activity(draft: Draft, fact: Activity) -> None:
         wind_down(draft, node)
 
 
-def give_back(draft: Draft, node: Node, reason: Reason | None) -> None:
+def release(draft: Draft, node: Node, reason: Reason | None) -> None:
     """Stop wanting the node, without harm to a job on it."""
     if node.machine and node.machine.state is MachineState.KEPT:
         return
@@ -53,7 +53,7 @@ def give_back(draft: Draft, node: Node, reason: Reason | None) -> None:
 def replace(draft: Draft, node: Node, reason: Reason | None, ask_again: bool) -> None:
     """Give a wanted node's machine up. A scheduler asks for the next one itself, when a job needs it."""
     is_lent = node.machine is not None and node.machine.lent
-    give_back(draft, node, reason)
+    release(draft, node, reason)
     if ask_again and not is_lent and not draft.spec.head_decides and draft.spec.defines(node.name):
         # While a job keeps this one, the minimum has another node take its place.
         node.awaits_successor = node.machine is None or not shortfall(draft.spec, draft.ledger, None, node.pool)
@@ -114,24 +114,24 @@ def on_surplus(draft: Draft, fact: Surplus) -> None:
     for node in draft.known_nodes(fact.nodes):
         pool = draft.spec.pools.get(node.pool)
         if pool and node.wanted and draft.pool(node.pool).in_service > pool.max:
-            give_back(draft, node, reasons.pool_full(node.pool, pool.max, pool.has_slots))
+            release(draft, node, reasons.pool_full(node.pool, pool.max, pool.has_slots))
 
 
 def _note_closed(draft: Draft, node: Node, kept: Machine, fact: Released, at: datetime) -> None:
-    """A scheduler that gives a kept node back does not end the keeping."""
+    """A scheduler that releases a kept node does not end the keeping."""
     if fact.closed and (node.as_of is None or at >= node.as_of):
         node.as_of = at
         note_activity(draft, node, at, busy=False)
         kept.closed |= not node.busy and not _may_serve_a_later_resume(draft, kept, at)
 
 
-def _release(draft: Draft, node: Node, fact: Released) -> None:
+def _release_as_told(draft: Draft, node: Node, fact: Released) -> None:
     node.awaits_successor = False
     if node.machine and node.machine.state is MachineState.KEPT:
         end_keeping(draft, node.machine)
     # A node that the head is yet to wake is still off. Hearing so cancels nothing.
     if not (fact.closed and draft.spec.head_decides):
-        drop_grant(draft.ledger, node.name)
+        drop_reservation(draft.ledger, node.name)
     if fact.closed and fact.at:
         note_activity(draft, node, fact.at, busy=False)
     if fact.closed and not node.busy and not _may_serve_a_later_resume(draft, node.machine, fact.at):
@@ -145,7 +145,7 @@ def _release(draft: Draft, node: Node, fact: Released) -> None:
     elif fact.force and node.machine:
         write_off(draft, node, fact.reason)
     else:
-        give_back(draft, node, fact.reason)
+        release(draft, node, fact.reason)
 
 
 def _release_late(draft: Draft, node: Node, fact: Released, at: datetime) -> None:
@@ -162,7 +162,7 @@ def _release_late(draft: Draft, node: Node, fact: Released, at: datetime) -> Non
                 node.wanted = False
                 draft.actions.append(Restart(node.name, node.as_of))
     elif fact.reason:
-        give_back(draft, node, fact.reason)
+        release(draft, node, fact.reason)
 
 
 def _may_serve_a_later_resume(draft: Draft, machine: Machine | None, closed_at: datetime | None) -> bool:

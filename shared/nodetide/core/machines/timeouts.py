@@ -10,7 +10,7 @@ from datetime import datetime
 from nodetide.core import reasons
 from nodetide.core.machines.lifecycle import write_off
 from nodetide.core.machines.registration import stop_waiting
-from nodetide.core.machines.release import end_keeping, give_back, wind_down
+from nodetide.core.machines.release import end_keeping, release, wind_down
 from nodetide.core.schedulers.snapshots import is_head_silent
 from nodetide.core.state import Draft
 from nodetide.model.config.cluster import ClusterSpec
@@ -36,14 +36,14 @@ def enforce_deadlines(draft: Draft, node: Node, machine: Machine, running: froze
         end_keeping(draft, machine)
         wind_down(draft, node)
     elif node.wanted and draft.cluster.deleting:
-        give_back(draft, node, reasons.CLUSTER_DELETING)
+        release(draft, node, reasons.CLUSTER_DELETING)
     elif node.wanted and not draft.spec.defines(node.name):
-        give_back(draft, node, reasons.undefined_node(draft.spec, node.name))
+        release(draft, node, reasons.undefined_node(draft.spec, node.name))
     # The first nodes of a request wait for its last.
     elif idle_until and draft.now >= idle_until and machine.request not in running:
         pool = draft.pool(node.pool)
         if pool.in_service - machine.offering.slots >= draft.spec.pools[node.pool].min:
-            give_back(draft, node, None)
+            release(draft, node, None)
 
 
 def _may_run_a_job(node: Node, machine: Machine) -> bool:

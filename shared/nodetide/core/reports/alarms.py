@@ -40,6 +40,6 @@ def alarms(state: State, now: datetime) -> Iterator[Reason]:
         yield Reason(
             code="DrainOverdue",
             kind="timeout",
-            message=f"{fold(unclosed)} should be given back, and the scheduler has not closed them.",
+            message=f"{fold(unclosed)} should be released, and the scheduler has not closed them.",
             advice="Check that the head node's service or provider runs. If no job is there, use `down --force`.",
         )

@@ -14,8 +14,8 @@ from nodetide.model.api.status import Problem, Topic
 from nodetide.model.hostlist import expand, in_order
 from nodetide.model.names import pool_of
 from nodetide.model.reasons import Kind, Reason
-from nodetide.model.records.ledger import PoolLedger, SetAside
-from nodetide.model.records.summary import Census
+from nodetide.model.records.ledger import BackOff, PoolLedger
+from nodetide.model.records.summary import Summary
 
 # A head and the timer each speak once a minute. One beat may go missing.
 _HEAD_MISSED_AFTER = timedelta(seconds=150)
@@ -23,8 +23,8 @@ _STALLED_AFTER = timedelta(minutes=5)
 _SHORTFALL_SHOWN_FOR = timedelta(minutes=15)
 
 
-def problems_of(state: State, census: Census, orphans: Sequence[str], now: datetime) -> list[Problem]:
-    found = [*_of_cluster(state, census, orphans, now), *_of_limits(state, now)]
+def problems_of(state: State, summary: Summary, orphans: Sequence[str], now: datetime) -> list[Problem]:
+    found = [*_of_cluster(state, summary, orphans, now), *_of_limits(state, now)]
     # A quota or a shortage that several pools share is one problem.
     pools_of = defaultdict(list)
     for pool in state.cluster.spec.pools:
@@ -32,7 +32,7 @@ def problems_of(state: State, census: Census, orphans: Sequence[str], now: datet
             pools_of[topic, reason].append(pool)
     for (topic, reason), pools in pools_of.items():
         found.append(Problem(topic=topic, pool=None if pools[1:] else pools[0], reason=reason))
-    for trouble in census.troubles:
+    for trouble in summary.troubles:
         reason = trouble.reason.model_copy(update={"message": f"{trouble.nodes.names[:150]}: {trouble.reason.message}"})
         found.append(Problem(topic="nodes", subject=in_order(expand(trouble.nodes.names))[0], reason=reason))
     told = {problem.reason.code for problem in found}
@@ -41,7 +41,7 @@ def problems_of(state: State, census: Census, orphans: Sequence[str], now: datet
             message = f"A request fell short at {clock(each.at)}. {each.reason.message}"
             reason = each.reason.model_copy(update={"message": message})
             found.append(Problem(topic="request", subject=each.request, reason=reason))
-    return by_gravity(found)
+    return found
 
 
 def by_gravity(problems: Sequence[Problem]) -> list[Problem]:
@@ -53,8 +53,8 @@ def dead_letter_problem(count: int, whose: str) -> Problem:
     return _problem("dead-letters", "DeadLetters", "unknown", message, "`nodetide dead-letters` gives each cause.")
 
 
-def outlook_of(state: State, census: Census, name: str, now: datetime) -> str:
-    pool, counts = state.cluster.spec.pools[name], census.pools.get(name, {})
+def outlook_of(state: State, summary: Summary, name: str, now: datetime) -> str:
+    pool, counts = state.cluster.spec.pools[name], summary.pools.get(name, {})
     coming = sum(nodes.count for condition, nodes in counts.items() if condition in ("waiting", "booting"))
     free = free_slots(state.cluster.spec, state.ledger, name)
     unavailable = state.head.unavailable if state.head else set()
@@ -62,24 +62,26 @@ def outlook_of(state: State, census: Census, name: str, now: datetime) -> str:
         pool_of(state.cluster.spec.name, node) == name for node in unavailable - taken_nodes(state.ledger, name)
     )
     if state.cluster.deleting or state.ledger.pause:
-        room = "no node starts: the cluster is " + ("being deleted" if state.cluster.deleting else "paused")
+        outlook = "no node starts: the cluster is " + ("being deleted" if state.cluster.deleting else "paused")
     elif entry := pool_obstacle(state, name, now):
-        room = f"no node starts before {clock(entry.until)}: {entry.reason.code}"
+        outlook = f"no node starts before {clock(entry.until)}: {entry.reason.code}"
     elif free < pool.fewest_slots:
-        room = f"at its max of {pool.max}"
+        outlook = f"at its max of {pool.max}"
     elif free <= barred:
-        room = "no node starts: the scheduler has the stopped ones out of service"
-    elif limit := next((each for each in _limits(state) if not _has_room(state, each, name)), None):
-        room = f"no room under the cluster's {limit.on} limit"
+        outlook = "no node starts: the scheduler has the stopped ones out of service"
+    elif limit := next((each for each in _limits(state) if not _fits_under(state, each, name)), None):
+        outlook = f"at the cluster's {limit.on} limit"
     else:
-        room = f"room for {free - barred} more" + " slots" * pool.has_slots
-    return f"{coming} on the way; {room}" if coming else room
+        outlook = f"can start {free - barred} more" + " slots" * pool.has_slots
+    return f"{coming} on the way; {outlook}" if coming else outlook
 
 
-def _of_cluster(state: State, census: Census, orphans: Sequence[str], now: datetime) -> Iterator[Problem]:
+def _of_cluster(state: State, summary: Summary, orphans: Sequence[str], now: datetime) -> Iterator[Problem]:
     spec, head = state.cluster.spec, state.head
-    if now > census.taken_at + _STALLED_AFTER:
-        message = f"No pass has run since {clock(census.taken_at)}, so the counts are old and nothing is cleaned up."
+    if now > summary.taken_at + _STALLED_AFTER:
+        message = (
+            f"No reconcile has run since {clock(summary.taken_at)}, so the counts are old and nothing is cleaned up."
+        )
         yield _problem("stalled", "PassesStopped", "timeout", message, "Check the app's log and its `work` queue.")
     if (spec.head_decides or spec.head_packs) and (head is None or now > head.heard_at + _HEAD_MISSED_AFTER):
         message = f"The head service was last heard at {clock(head.heard_at)}." if head else "No head service has run."
@@ -91,13 +93,13 @@ def _of_cluster(state: State, census: Census, orphans: Sequence[str], now: datet
         yield _problem("orphans", "OrphansFound", "unknown", message, advice)
     if state.ledger.pause:
         yield Problem(topic="paused", reason=state.ledger.pause)
-    yield from (Problem(topic="overdue", reason=alarm) for alarm in census.alarms if alarm.kind == "timeout")
+    yield from (Problem(topic="overdue", reason=alarm) for alarm in summary.alarms if alarm.kind == "timeout")
 
 
 def _of_limits(state: State, now: datetime) -> Iterator[Problem]:
     refused = {s.reason.code: s.reason for s in state.ledger.shortfalls if now < s.at + _SHORTFALL_SHOWN_FOR}
     for limit in _limits(state):
-        is_full = not any(_has_room(state, limit, pool) for pool in state.cluster.spec.pools)
+        is_full = not any(_fits_under(state, limit, pool) for pool in state.cluster.spec.pools)
         if is_full or limit.reason.code in refused:
             reason = limit.reason if is_full else refused[limit.reason.code]
             yield Problem(topic="cost-limit" if limit.on == "cost" else "core-limit", reason=reason)
@@ -105,15 +107,15 @@ def _of_limits(state: State, now: datetime) -> Iterator[Problem]:
 
 def _of_pool(state: State, pool: str, now: datetime) -> Iterator[tuple[Topic, Reason]]:
     """A shortage stays a problem after its pause, until a machine has come of it or it is forgotten."""
-    if outbreak := state.ledger.pools[pool].outbreak if pool in state.ledger.pools else None:
-        yield "outbreak", outbreak
+    if mass_failure := state.ledger.pools[pool].outbreak if pool in state.ledger.pools else None:
+        yield "outbreak", mass_failure
     own = state.ledger.pools.get(pool, PoolLedger())
     if own.no_bulk_reason and own.no_bulk_before and now < own.no_bulk_before:
         message = f"Machines are launched singly until {clock(own.no_bulk_before)}. {own.no_bulk_reason.message}"
         yield "blocked", own.no_bulk_reason.model_copy(update={"message": message})
     by_offering = [covering(state, pool, offering) for offering in offerings_of(state.cluster, pool)]
     entries = sorted((entry for some in by_offering for entry in some), key=lambda entry: entry.failed_at)
-    latest: dict[Topic, SetAside] = {}
+    latest: dict[Topic, BackOff] = {}
     for entry in entries:
         if is_breaker(entry):
             latest["breaker"] = entry
@@ -131,7 +133,7 @@ def _limits(state: State) -> Iterator[Limit]:
     return limits_left(state.cluster.spec.limits, state.ledger)
 
 
-def _has_room(state: State, limit: Limit, pool: str) -> bool:
+def _fits_under(state: State, limit: Limit, pool: str) -> bool:
     return any(limit.use_of(offering.room) <= limit.left for offering in offerings_of(state.cluster, pool))
 
 

@@ -13,13 +13,13 @@ from nodetide.model.messages.events import OutOfService
 from nodetide.model.reasons import Reason
 from nodetide.model.records.nodes import MachineState as S
 from nodetide.model.records.nodes import Node
-from nodetide.model.records.summary import CONDITIONS, Billed, Census, Condition, Hour, Nodes, Trouble
+from nodetide.model.records.summary import CONDITIONS, Billed, Condition, Hour, Nodes, Summary, Trouble
 
 _MOST_TROUBLES = 5
 _OUT_OF_SERVICE: dict[S, Condition] = {S.DRAINING: "draining", S.KEPT: "kept"}
 
 
-def take_census(state: State, before: Census | None, now: datetime) -> tuple[Census, list[Hour]]:
+def summarise(state: State, before: Summary | None, now: datetime) -> tuple[Summary, list[Hour]]:
     """The state must hold all nodes. Also returns the hours that have ended."""
     machines = [machine for node in state.nodes.values() for machine in node.machines if billed_since(machine)]
     prices = tariffs(state.cluster.spec, machines, before.billed if before else [])
@@ -27,7 +27,7 @@ def take_census(state: State, before: Census | None, now: datetime) -> tuple[Cen
     hour = before.hour if before else Hour(start=floor(since, HOUR))
     (*ended, hour), until = meter(machines, prices, hour, since, now)
     running = Counter(kind_of(machine) for machine in machines if machine.state is not S.GONE)
-    census = Census(
+    summary = Summary(
         uid=state.cluster.uid,
         taken_at=now,
         pools=_by_condition(state),
@@ -38,7 +38,7 @@ def take_census(state: State, before: Census | None, now: datetime) -> tuple[Cen
         metered_until=until,
         hour=hour,
     )
-    return census, ended
+    return summary, ended
 
 
 def out_of_service(state: State) -> dict[str, OutOfService]:
@@ -64,7 +64,7 @@ def _condition_of(node: Node, closed: OutOfService | None) -> Condition | None:
 
 def _by_condition(state: State) -> dict[str, dict[Condition, Nodes]]:
     found: dict[tuple[str, str], Condition] = {
-        (grant.pool, name): "waiting" for grant in state.ledger.grants for name in grant.nodes
+        (reservation.pool, name): "waiting" for reservation in state.ledger.grants for name in reservation.nodes
     }
     closed = out_of_service(state)
     found |= {(n.pool, n.name): each for n in state.nodes.values() if (each := _condition_of(n, closed.get(n.name)))}

@@ -75,7 +75,7 @@ def tariffs(spec: ClusterSpec, machines: Iterable[Machine], before: Sequence[Tar
 
 def late_prices(spec: ClusterSpec, before: Sequence[Tariff], present: Iterable[Tariff]) -> list[Tariff]:
     listed = listed_prices(spec)
-    found = {_listing_of(each): each for each in (*(each for each in present if each.price is None), *before)}
+    found = {listing_of(each): each for each in (*(each for each in present if each.price is None), *before)}
     return [
         each.model_copy(update={"price": listed.get(key)}) if each.price is None else each
         for key, each in found.items()
@@ -83,7 +83,7 @@ def late_prices(spec: ClusterSpec, before: Sequence[Tariff], present: Iterable[T
 
 
 def by_listing(known: Iterable[Tariff]) -> dict[Kind, float | None]:
-    return {_listing_of(each): each.price for each in known if each.price is not None}
+    return {listing_of(each): each.price for each in known if each.price is not None}
 
 
 def seconds_of(machine: Machine, now: datetime) -> dict[Phase, float]:
@@ -133,7 +133,7 @@ def amount_of(parts: Iterable[tuple[float, float | None]]) -> Amount:
     return Amount(total=money if len(known) == len(used) else None, at_least=money if known or not used else None)
 
 
-def _listing_of(tariff: Tariff) -> Kind:
+def listing_of(tariff: Tariff) -> Kind:
     return tariff.pool, tariff.size.lower(), tariff.priority
 
 

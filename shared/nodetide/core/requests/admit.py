@@ -63,7 +63,7 @@ def on_asked(draft: Draft, fact: Asked) -> None:
     else:
         fall_short(request, reasons.unknown_pool(draft.spec, fact.pool))
     if request.undoing:
-        _drop_grants(draft, request)
+        _drop_reservations(draft, request)
         # Whoever named the nodes is waiting for them, so each is to be given the reason.
         if request.pool:
             request.queued.clear()
@@ -81,7 +81,7 @@ def _admit_by_name(draft: Draft, request: Request, names: frozenset[str]) -> Non
         elif request.reason is None:
             fall_short(request, reasons.undefined_node(draft.spec, name))
     if not request.all_or_nothing:
-        # Those left out try again at their turn: an outdated name may leave them its room.
+        # Those left out try again at their turn: an outdated name may leave them its reservation.
         for pool, nodes in by_pool.items():
             admit(draft, pool, nodes, search_for(request))
     elif refusal := admit_together(draft, by_pool, search_for(request)):
@@ -130,5 +130,5 @@ def search_for(request: Request) -> Search:
     return Search(request=request.key, asked_at=asked_at, since=since, terms=request.terms, trace=request.trace)
 
 
-def _drop_grants(draft: Draft, request: Request) -> None:
-    draft.ledger.grants = [grant for grant in draft.ledger.grants if grant.request != request.key]
+def _drop_reservations(draft: Draft, request: Request) -> None:
+    draft.ledger.grants = [reservation for reservation in draft.ledger.grants if reservation.request != request.key]

@@ -2,11 +2,11 @@
 
 from nodetide.core import reasons
 from nodetide.core.azure.errors import reach_of
-from nodetide.core.capacity.admission import drop_grant, grant_for
-from nodetide.core.capacity.fallback import carry_on_search, plan_if_clear, secure_grant, still_holds
+from nodetide.core.capacity.admission import drop_reservation, reservation_for
+from nodetide.core.capacity.fallback import carry_on_search, plan_if_clear, secure_reservation, still_holds
 from nodetide.core.facts import RequestDue
 from nodetide.core.machines.lifecycle import move, write_off
-from nodetide.core.machines.release import give_back
+from nodetide.core.machines.release import release
 from nodetide.core.requests.admit import admit_by_count, search_for
 from nodetide.core.requests.outcome import fall_short, finish_if_settled
 from nodetide.core.requests.shares import hand_on
@@ -59,14 +59,14 @@ def _expand(draft: Draft, request: Request, node: Node) -> None:
         return
     if node.machine is None:
         node.awaits_successor = False
-    if request.pool and (draft.spec.head_decides or not _holds_grant(draft, request, node)):
-        # Another event has taken the grant, to start the node or to cancel it. The review sees which.
+    if request.pool and (draft.spec.head_decides or not _holds_reservation(draft, request, node)):
+        # Another event has taken the reservation, to start the node or to cancel it. The review sees which.
         _promote(request, node)
         return
     if not request.pool and _is_outdated(request, node):
         _drop_out(draft, request, node, node.reason or reasons.CANCELLED)
         return
-    search, grant = search_for(request), grant_for(draft.ledger, node.name)
+    search, reservation = search_for(request), reservation_for(draft.ledger, node.name)
     if node.machine and node.machine.reason and (node.machine.illness or not node.wanted):
         cause, is_kept = node.machine.reason, node.machine.state is MachineState.KEPT
         _drop_out(draft, request, node, cause if is_kept else reasons.still_draining(cause))
@@ -76,11 +76,15 @@ def _expand(draft: Draft, request: Request, node: Node) -> None:
         _note_asked(request, node)
         node.wanted, node.idle_since = True, draft.now
         _promote(request, node)
-    elif request.terms.mixed and grant and not (draft.spec.defines(node.name) and still_holds(draft, grant, search)):
-        drop_grant(draft.ledger, node.name)
+    elif (
+        request.terms.mixed
+        and reservation
+        and not (draft.spec.defines(node.name) and still_holds(draft, reservation, search))
+    ):
+        drop_reservation(draft.ledger, node.name)
         node.wanted = False
         hand_on(request, node.name)
-    elif refusal := secure_grant(draft, node, search):
+    elif refusal := secure_reservation(draft, node, search):
         _abandon(draft, request, node, refusal)
     else:
         _note_asked(request, node)
@@ -131,7 +135,7 @@ def _abandon(draft: Draft, request: Request, node: Node, reason: Reason) -> None
         pass
     elif node.machine:
         if node.machine.request == request.key:
-            give_back(draft, node, reason)
+            release(draft, node, reason)
     elif node.search:
         if node.search.request == request.key:
             write_off(draft, node, reason)
@@ -145,8 +149,8 @@ def _abandon(draft: Draft, request: Request, node: Node, reason: Reason) -> None
 
 
 def _drop_out(draft: Draft, request: Request, node: Node, reason: Reason) -> None:
-    if _holds_grant(draft, request, node):
-        drop_grant(draft.ledger, node.name)
+    if _holds_reservation(draft, request, node):
+        drop_reservation(draft.ledger, node.name)
     for stage in (request.queued, request.starting, request.ready):
         stage.discard(node.name)
     request.dropped.add(node.name)
@@ -158,12 +162,17 @@ def _promote(request: Request, node: Node) -> None:
     request.starting.add(node.name)
 
 
-def _holds_grant(draft: Draft, request: Request, node: Node) -> bool:
-    grant = grant_for(draft.ledger, node.name)
-    return grant is not None and grant.request == request.key
+def _holds_reservation(draft: Draft, request: Request, node: Node) -> bool:
+    reservation = reservation_for(draft.ledger, node.name)
+    return reservation is not None and reservation.request == request.key
 
 
 def _awaits_head(draft: Draft, request: Request, node: Node) -> bool:
-    """We chose the node. The scheduler starts it, and its hook's request then uses our grant."""
+    """We chose the node. The scheduler starts it, and its hook's request then uses our reservation."""
     is_unstarted = node.search is None and node.name in request.queued
-    return draft.spec.head_decides and request.pool is not None and is_unstarted and _holds_grant(draft, request, node)
+    return (
+        draft.spec.head_decides
+        and request.pool is not None
+        and is_unstarted
+        and _holds_reservation(draft, request, node)
+    )

@@ -1,17 +1,17 @@
-"""A request in a pool that mixes its sizes: which share each size gets, and again when one runs out."""
+"""A request in a pool that mixes its sizes: what share each size gets, and again when one runs out."""
 
 from collections.abc import Iterator
 from itertools import islice
 
 from nodetide.core import reasons
-from nodetide.core.capacity.admission import free_slots, grant_room, limits_left
+from nodetide.core.capacity.admission import free_slots, limits_left, reserve
 from nodetide.core.capacity.back_off import obstacle
 from nodetide.core.capacity.mix import Choice, choose_mix
 from nodetide.core.capacity.offerings import offerings_of, price_of, shares_of
 from nodetide.core.state import Draft
 from nodetide.model.reasons import Reason
-from nodetide.model.records.ledger import Grant, Offering
-from nodetide.model.records.requests import Portion, Request
+from nodetide.model.records.ledger import Offering, Reservation
+from nodetide.model.records.requests import Request, Share
 
 
 def fill(draft: Draft, request: Request, pool: str, free_names: Iterator[str]) -> Reason | None:
@@ -43,7 +43,7 @@ def fill(draft: Draft, request: Request, pool: str, free_names: Iterator[str]) -
     mix = choose_mix(choices, wanted, most, [limit.left for limit in limits], shares_of(spec))
     for offering, count in zip(offerings.values(), mix, strict=True):
         if nodes := set(islice(free_names, count)):
-            grant_room(draft.ledger, Grant(request=request.key, pool=pool, offering=offering, nodes=nodes))
+            reserve(draft.ledger, Reservation(request=request.key, pool=pool, offering=offering, nodes=nodes))
             _add(request, offering, nodes)
     if _lacking(request) <= 0:
         return None
@@ -63,7 +63,7 @@ def hand_on(request: Request, node: str) -> None:
 
 
 def _lacking(request: Request) -> int:
-    """A node that failed to boot stays in its portion, since another would fail too."""
+    """A node that failed to boot stays in its share, since another would fail too."""
     return request.asked - sum(part.slots * len(part.nodes) for part in request.portions)
 
 
@@ -74,4 +74,4 @@ def _add(request: Request, offering: Offering, nodes: set[str]) -> None:
         if (part.size, part.slots) == (offering.size, offering.slots):
             part.nodes |= nodes
             return
-    request.portions.append(Portion(size=offering.size, slots=offering.slots, nodes=set(nodes)))
+    request.portions.append(Share(size=offering.size, slots=offering.slots, nodes=set(nodes)))

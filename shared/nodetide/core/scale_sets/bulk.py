@@ -32,8 +32,8 @@ def sort_for_launch(state: State, due: Sequence[Machine], now: datetime) -> tupl
         if _goes_in_bulk(state, machines[0].pool, len(machines), now):
             most = _most_in_a_set(state.cluster.spec, machines[0].pool)
             sets += [machines[start : start + most] for start in range(0, len(machines), most)]
-    seated = {machine.vm for machines in sets for machine in machines}
-    return [machine for machine in due if machine.vm not in seated], sets
+    in_sets = {machine.vm for machines in sets for machine in machines}
+    return [machine for machine in due if machine.vm not in in_sets], sets
 
 
 def waits_for_company(state: State, machines: Sequence[Machine], now: datetime, may_wait: bool) -> bool:

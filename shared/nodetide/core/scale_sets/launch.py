@@ -1,24 +1,24 @@
-"""A launch in bulk: machines take seats, one call creates the set, and its instances are bound as they appear."""
+"""A launch in bulk: machines take instance slots, one call creates the set, and instances are bound as they appear."""
 
 from datetime import timedelta
 
 from nodetide.core import reasons
 from nodetide.core.actions import CreateSet
 from nodetide.core.azure.errors import cores_left, reach_of
-from nodetide.core.capacity.fallback import fail_over, skip_if_set_aside
-from nodetide.core.health.drift import recipe_of
+from nodetide.core.capacity.fallback import fail_over, skip_if_backed_off
+from nodetide.core.health.drift import config_hashes_of
 from nodetide.core.machines.launch import PAUSE_AFTER_AMBIGUITY, is_launchable, note_landed
 from nodetide.core.machines.lifecycle import LEASE, LEASE_MARGIN, may_call, may_still_land, move
 from nodetide.core.scale_sets.bulk import FEWEST_FOR_AUTO
 from nodetide.core.scale_sets.set_facts import (
     Gathered,
+    LeftWithoutInstance,
     Listed,
     SetAnswered,
     SetDelayed,
     SetInspected,
-    SetSighting,
+    SetObservation,
     SetStayedSilent,
-    Unseated,
 )
 from nodetide.core.state import Draft
 from nodetide.model.reasons import Reason
@@ -40,14 +40,14 @@ def on_gathered(draft: Draft, fact: Gathered) -> None:
         return
     for node in draft.known_nodes(fact.nodes):
         if node.machine and is_launchable(node, draft.now):
-            skip_if_set_aside(draft, node, node.machine)
+            skip_if_backed_off(draft, node, node.machine)
         machine = node.machine
         if machine and is_launchable(node, draft.now) and draft.spec.defines(node.name) and _fits(machine, found):
             move(draft, machine, MachineState.LAUNCHING)
             machine.scale_set = found.name
             found.seats.append(machine.vm)
             found.trace = found.trace or machine.trace
-    # If this worker dies, a pass closes the set then.
+    # If this worker dies, a reconcile closes the set then.
     found.capacity, found.no_call_before = len(found.seats), draft.now + LEASE
     if fact.is_last:
         _call(draft, found)
@@ -101,7 +101,7 @@ def on_listed(draft: Draft, fact: Listed) -> None:
 
 
 def on_set_inspected(draft: Draft, fact: SetInspected) -> None:
-    found, seen = draft.scale_set, fact.sighting
+    found, seen = draft.scale_set, fact.observation
     if found is None or found.state == "closed":
         return
     if found.state == "gathering":
@@ -116,7 +116,7 @@ def on_set_inspected(draft: Draft, fact: SetInspected) -> None:
         found.state, found.reason = "closed", found.reason or reasons.SET_FELL_SHORT
 
 
-def on_unseated(draft: Draft, fact: Unseated) -> None:
+def on_left_without_instance(draft: Draft, fact: LeftWithoutInstance) -> None:
     found = draft.scale_set
     if found and found.state != "closed":
         return
@@ -157,7 +157,7 @@ def _call(draft: Draft, found: ScaleSet) -> None:
         return
     # An earlier call, made from an earlier file, may still land.
     if not found.open_leases:
-        found.recipe = recipe_of(draft.spec, found.batch.pool)
+        found.recipe = config_hashes_of(draft.spec, found.batch.pool)
     found.state, found.no_call_before = "calling", draft.now + LEASE
     found.open_leases.append(found.no_call_before)
     draft.actions.append(CreateSet(found.model_copy(deep=True), found.no_call_before))
@@ -169,7 +169,7 @@ def _exists(draft: Draft, found: ScaleSet) -> None:
         found.state = "filling"
 
 
-def _absent(draft: Draft, found: ScaleSet, seen: SetSighting, is_wanted: bool) -> None:
+def _absent(draft: Draft, found: ScaleSet, seen: SetObservation, is_wanted: bool) -> None:
     if found.landed_at:
         if seen.asked_at > found.landed_at + SETTLING and not may_still_land(found, seen.asked_at):
             found.state, found.reason = "closed", reasons.VM_VANISHED
@@ -183,7 +183,7 @@ def _absent(draft: Draft, found: ScaleSet, seen: SetSighting, is_wanted: bool) -
 
 
 def _refused(draft: Draft, found: ScaleSet, reason: Reason) -> None:
-    """Azure refuses a set whole, even if its quota has room for some."""
+    """Azure refuses a set whole, even if its quota allows some of its VMs."""
     left = cores_left(reason) if reach_of(reason) in _CORE_QUOTAS else None
     fitting = (left or 0) // found.batch.offering.room.cores
     found.reason, found.no_call_before = reason, draft.now

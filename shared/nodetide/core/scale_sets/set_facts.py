@@ -21,7 +21,7 @@ class SetFact(Fact):
 
 @dataclass(frozen=True, kw_only=True)
 class Gathered(SetFact):
-    """These nodes' machines are to take seats. After the last of them, the call is made."""
+    """These nodes' machines are to take instance slots. After the last of them, the call is made."""
 
     batch: Batch
     is_first: bool
@@ -44,14 +44,14 @@ class SetDelayed(SetFact):
 
 @dataclass(frozen=True, kw_only=True)
 class Listed(SetFact):
-    """Azure lists these instances, which have no seat yet."""
+    """Azure lists these instances, which are not bound to a machine yet."""
 
     # The name and the id of an instance, for each machine.
     instances: Mapping[str, tuple[str, str]]
 
 
 @dataclass(frozen=True)
-class SetSighting:
+class SetObservation:
     asked_at: datetime
     status: Literal["absent", "creating", "ended", "deleting"]
     capacity: int = 0
@@ -60,15 +60,15 @@ class SetSighting:
 
 @dataclass(frozen=True, kw_only=True)
 class SetInspected(SetFact):
-    sighting: SetSighting | None
-    # When the list was asked for whose instances have all been offered a seat.
+    observation: SetObservation | None
+    # When the list was asked for whose instances have all been offered an instance slot.
     listed_at: datetime | None
     # A machine still wants an instance.
     is_wanted: bool
 
 
 @dataclass(frozen=True, kw_only=True)
-class Unseated(SetFact):
+class LeftWithoutInstance(SetFact):
     """The set is closed, and these nodes' machines have no instance."""
 
 
@@ -89,6 +89,6 @@ class SetsAudited(Fact):
 
 @dataclass(frozen=True, kw_only=True)
 class SetStayedSilent(Fact):
-    """No VM of a set was ever heard from. Unlike single VMs, they have no default way out of their subnet."""
+    """No VM of a set was ever heard from. Unlike single VMs, they have no default outbound access."""
 
     pool: str

@@ -3,7 +3,7 @@
 from datetime import datetime
 
 from nodetide.core.facts import Borrowed, Returned
-from nodetide.core.machines.release import give_back, note_activity
+from nodetide.core.machines.release import note_activity, release
 from nodetide.core.schedulers.name_reuse import grace_period, note_return
 from nodetide.core.state import Draft
 from nodetide.model.config.cluster import ClusterSpec
@@ -37,7 +37,7 @@ def on_returned(draft: Draft, fact: Returned) -> None:
             node.as_of = max(fact.at, node.as_of or fact.at)
             if fact.closed:
                 note_activity(draft, node, fact.at, busy=False)
-            give_back(draft, node, None)
+            release(draft, node, None)
 
 
 def _is_meant(node: Node, machine: Machine, fact: Returned) -> bool:

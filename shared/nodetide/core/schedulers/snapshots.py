@@ -74,8 +74,8 @@ def corrections(state: State, snapshot: NodeHealth, event_id: str, at: datetime)
 def orders_for(state: State, snapshot: NodeHealth) -> Iterator[Order]:
     """Worked out afresh from the records each time, so a lost reply is simply made again."""
     spec = state.cluster.spec
-    granted = set[str]().union(*(grant.nodes for grant in state.ledger.grants))
-    for name in in_order(granted & snapshot.off):
+    reserved = set[str]().union(*(reservation.nodes for reservation in state.ledger.grants))
+    for name in in_order(reserved & snapshot.off):
         if name not in state.nodes or not state.nodes[name].wanted:
             yield Order(do="wake", node=name)
     for name in in_order(snapshot.starting | snapshot.busy | snapshot.idle):
@@ -117,7 +117,7 @@ def _pools_at_a_limit(state: State, snapshot: NodeHealth) -> set[str | None]:
     refused = (n.name for n in state.nodes.values() if n.lost and n.reason and n.reason.code in LIMIT_CODES)
     pools = {pool_of(state.cluster.spec.name, name) for name in snapshot.held.union(refused)}
     # A held node cannot be woken.
-    return pools - {grant.pool for grant in state.ledger.grants if grant.nodes & snapshot.off}
+    return pools - {reservation.pool for reservation in state.ledger.grants if reservation.nodes & snapshot.off}
 
 
 def _unmet_needs(draft: Draft, snapshot: NodeHealth) -> Iterator[Unmet]:

@@ -8,7 +8,7 @@ from collections.abc import Iterable, Sequence
 from dataclasses import dataclass, field
 from math import ceil
 
-from nodetide.head.gridengine.best_fit import Shelves
+from nodetide.head.gridengine.best_fit import BestFitIndex
 from nodetide.head.gridengine.demand import ONE_HOST, Budget, Capacity, Demand, Host, Need, Supply
 from nodetide.model.reasons import Reason
 
@@ -52,8 +52,8 @@ def pack(
 class _Options:
     """What jobs with the same places may use."""
 
-    def __init__(self, shelves: list[Shelves], hosts: list[Host], supplies: list[Supply]) -> None:
-        self.shelves, self.supplies = shelves, supplies
+    def __init__(self, indexes: list[BestFitIndex], hosts: list[Host], supplies: list[Supply]) -> None:
+        self.indexes, self.supplies = indexes, supplies
         # Hosts of one size are alike, and there are few sizes.
         kinds: dict[object, tuple[Capacity, list[str]]] = {}
         for host in hosts:
@@ -69,10 +69,10 @@ class _Packer:
     def __init__(self, hosts: Sequence[Host], supplies: Sequence[Supply], left: Budget, whole: Budget) -> None:
         self.packing = Packing()
         self._hosts, self._supplies, self._left, self._whole = hosts, supplies, left, whole
-        self._shelves: dict[tuple[bool, str], Shelves] = defaultdict(Shelves)
+        self._indexes: dict[tuple[bool, str], BestFitIndex] = defaultdict(BestFitIndex)
         self._options: dict[frozenset[str], _Options] = {}
         for host in hosts:
-            self._shelves[host.is_ready, host.place].put(host)
+            self._indexes[host.is_ready, host.place].put(host)
 
     def add(self, index: int, demand: Demand) -> None:
         options, need, jobs = self._options_for(demand.places), demand.need, demand.jobs
@@ -83,9 +83,9 @@ class _Packer:
 
     def _options_for(self, places: frozenset[str]) -> _Options:
         if places not in self._options:
-            shelves = [self._shelves[is_ready, place] for is_ready in (True, False) for place in sorted(places)]
+            indexes = [self._indexes[is_ready, place] for is_ready in (True, False) for place in sorted(places)]
             hosts = [host for host in self._hosts if host.place in places]
-            self._options[places] = _Options(shelves, hosts, [s for s in self._supplies if s.pool in places])
+            self._options[places] = _Options(indexes, hosts, [s for s in self._supplies if s.pool in places])
         return self._options[places]
 
     def _place(self, index: int, need: Need, jobs: int, options: _Options) -> int:
@@ -94,15 +94,15 @@ class _Packer:
         if is_spread and any(_is_at_least(need, failed) for failed in options.failed):
             return 0
         share, lacking, hosts = need.per_host or 1 if is_spread else need.slots, need.slots, []
-        for shelves in options.shelves:
-            while lacking > 0 and (host := shelves.take(need, share)):
+        for indexes in options.indexes:
+            while lacking > 0 and (host := indexes.take(need, share)):
                 hosts.append(host)
                 lacking -= host.free.holds(need)
         opening = self._opening(need, lacking, self._by_strategy(options), self._left) if lacking > 0 else []
         if opening is None:
             options.failed += [need] * is_spread
             for host in hosts:
-                self._shelves[host.is_ready, host.place].put(host)
+                self._indexes[host.is_ready, host.place].put(host)
             return 0
         for supply, count in opening:
             self._left.spend(supply, count)
@@ -127,7 +127,7 @@ class _Packer:
                 free.others[name] -= slots * amount
             if host.name:
                 self.packing.needed.add(host.name)
-        self._shelves[host.is_ready, host.place].put(host)
+        self._indexes[host.is_ready, host.place].put(host)
         return slots
 
     def _by_strategy(self, options: _Options) -> list[Supply]:
@@ -158,7 +158,7 @@ class _Packer:
         return opening if slots <= 0 else None
 
     def _why_not(self, need: Need, options: _Options) -> Reason:
-        """Also keeps the hosts that the job will use once the rest can be had. Those of no use to it must make room."""
+        """Also keeps the hosts that the job will use once the rest can be had. Those of no use to it must make way."""
         holdings = [whole.holds(need) * len(names) for whole, names in options.kinds]
         lacking = need.slots - sum(holdings)
         if lacking <= 0 or self._opening(need, lacking, options.supplies, self._left) is not None:

@@ -1,4 +1,4 @@
-"""The roll of exec hosts. It follows the cluster's machines, and gives back those that are done."""
+"""The roll of exec hosts. It follows the cluster's machines, and returns those that are done."""
 
 import logging
 from collections import defaultdict
@@ -45,7 +45,7 @@ class Roll:
         self._waited_since: dict[str, float] = {}
         self._complaints: dict[str, str] = {}
 
-    def strays(self, look: Look) -> list[str]:
+    def unknown(self, look: Look) -> list[str]:
         """Exec hosts with our names, whose machine is not on record as alive."""
         machines = look.machines
         ours = filter(look.is_ours, look.hosts)
@@ -121,7 +121,7 @@ class Roll:
         return {node for node, entry in self.entries.items() if entry.closing == "idle"}
 
     def let_go(self, look: Look, needed: Collection[str]) -> list[str]:
-        """Disables hosts, and removes those that the look after that shows empty. Returns the machines to give back."""
+        """Disables hosts, and removes those that the look after that shows empty. Returns the machines to return."""
         spare = self._spare(look, needed)
         for node, machine in look.machines.items():
             if machine.lent and machine.phase != "starting":

@@ -1,4 +1,4 @@
-"""One round of the service with Grid Engine: look, follow the machines, ask for more, give some back, and report."""
+"""One round of the service with Grid Engine: look, follow the machines, ask for more, return some, and report."""
 
 import logging
 import time
@@ -79,7 +79,7 @@ class GridEngine:
         plan = planner.plan(self._stalls, self._shut, self._roll.idle_since)
         self._report(look, plan.unmet, stamp)
         self._ask(plan.new, now)
-        self._give_back(look, self._roll.let_go(look, plan.needed), stamp)
+        self._release_hosts(look, self._roll.let_go(look, plan.needed), stamp)
 
         is_closing = any(entry.closing for entry in self._roll.entries.values())
         is_moving = plan.new or coming or is_closing or any(m.phase in _MOVING for m in overview.machines)
@@ -105,12 +105,12 @@ class GridEngine:
         return self._configuration
 
     def _bury_the_dead(self, look: Look) -> None:
-        strays, machines, entries = self._roll.strays(look), look.machines, self._roll.entries
-        unsure = [Holding(node=n, vm=entries[n].vm if n in entries else None) for n in strays if n not in machines]
+        unknown, machines, entries = self._roll.unknown(look), look.machines, self._roll.entries
+        unsure = [Holding(node=n, vm=entries[n].vm if n in entries else None) for n in unknown if n not in machines]
         # A machine that the records merely lack may be an orphan with jobs. The function app knows which.
         recalls = self._wire.recalls(unsure) if unsure else []
         lost = {recall.node for recall in recalls if recall.is_lost}
-        self._roll.bury(look, [node for node in strays if node in lost or node in machines])
+        self._roll.bury(look, [node for node in unknown if node in lost or node in machines])
 
     def _ask(self, new: Counter[Supply], now: float) -> None:
         for supply, count in new.items():
@@ -124,7 +124,7 @@ class GridEngine:
                 log.warning("%s: %s", reason.code, reason.message)
                 self._refused_at[supply.pool] = now
 
-    def _give_back(self, look: Look, vms: list[str], stamp: datetime) -> None:
+    def _release_hosts(self, look: Look, vms: list[str], stamp: datetime) -> None:
         def send_returns() -> None:
             # Later than this round's snapshot, so that its word on jobs does not outrank this.
             for event in returns_of(self._cluster, datetime.now(UTC), vms, closed=True):

@@ -36,7 +36,7 @@ class Provider:
             return self._returns.wanted_back(inputs.read_input(path, inputs.HostsHeld).machines or [])
         try:
             if script == "requestReturnMachines":
-                return self._returns.give_back(inputs.read_input(path, inputs.HostsReturned))
+                return self._returns.return_machines(inputs.read_input(path, inputs.HostsReturned))
             wanted = inputs.read_input(path, inputs.MachinesWanted)
             return self._asking.ask(wanted, self._templates.pool_of(wanted.template.id))
         except BadInput as refusal:

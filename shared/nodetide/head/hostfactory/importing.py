@@ -13,7 +13,7 @@ from nodetide.head.hostfactory.templates import pool_name_for
 from nodetide.model.config.cluster import Pool
 from nodetide.model.errors import BadInput
 from nodetide.model.names import MAX_NAME_LENGTH
-from nodetide.model.validation import faults_of
+from nodetide.model.validation import errors_of
 
 MAX_TEMPLATES_BYTES = 1024 * 1024
 
@@ -90,7 +90,7 @@ def _import(imported: Imported, template_id: str, template: Keys, defaults: Keys
 
 
 def _parts(key: str, value: Any) -> Iterator[tuple[str, Callable[[], Keys]]]:
-    """One faulty attribute must not cost the others."""
+    """One invalid attribute must not cost the others."""
     if key == "attributes" and isinstance(value, dict):
         for name, pair in value.items():
             yield f"attributes.{name}", partial(_attribute, name, pair)
@@ -102,7 +102,7 @@ def _checked(keys: Keys) -> Keys:
     try:
         sound = Pool.model_validate(_ANY_POOL | keys).model_dump(mode="json", exclude_unset=True)
     except ValidationError as error:
-        raise ValueError(str(faults_of(error, Pool)[0])) from None
+        raise ValueError(str(errors_of(error, Pool)[0])) from None
     sound["sizes"] = [size if "slots" in size else size["name"] for size in sound["sizes"]]
     return {key: sound[key] for key in keys if key in sound}
 

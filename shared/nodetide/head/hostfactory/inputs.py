@@ -14,7 +14,7 @@ from nodetide.model.hostlist_syntax import MAX_HOSTS
 from nodetide.model.messages.events import read_json
 from nodetide.model.messages.terms import Environment
 from nodetide.model.names import node_of, pool_of
-from nodetide.model.validation import Faulty, faults_of
+from nodetide.model.validation import Invalid, errors_of
 
 MAX_INPUT_BYTES = 32 * 1024 * 1024
 
@@ -104,6 +104,6 @@ def read_input(path: str | None, shape: type[InputT]) -> InputT:
     except OSError as error:
         raise BadInput(f"The input {path} cannot be read: {error.strerror}.") from None
     except ValidationError as error:
-        raise BadInput(f"The input is faulty: {Faulty(faults_of(error, shape)[:5])}") from None
+        raise BadInput(f"The input is invalid: {Invalid(errors_of(error, shape)[:5])}") from None
     except BadInput as error:
-        raise BadInput(f"The input is faulty: {error}") from None
+        raise BadInput(f"The input is invalid: {error}") from None

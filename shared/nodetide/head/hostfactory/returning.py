@@ -24,7 +24,7 @@ class Returns:
     def __init__(self, cluster: str, api: HeadApi, tickets: Tickets) -> None:
         self._cluster, self._api, self._tickets, self._outbox = cluster, api, tickets, Outbox(cluster)
 
-    def give_back(self, returned: HostsReturned) -> Answer:
+    def return_machines(self, returned: HostsReturned) -> Answer:
         """Through the queue alone, since a thousand nodes take the function app some seconds."""
         now, hosts = datetime.now(UTC), list(map(self._returning, returned.machines))
         ticket = Ticket(id=f"ret-{uuid.uuid4()}", time=now, sent_at=now, returning=hosts)

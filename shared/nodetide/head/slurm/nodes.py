@@ -104,7 +104,7 @@ class SlurmNode:
 
     @property
     def is_paused(self) -> bool:
-        """We drained it while its machine is ill."""
+        """We drained it while its machine is unhealthy."""
         return self.phase == "running" and self.is_drained and self._says(OUR_MARK) and not self.is_closing
 
     @property

@@ -77,7 +77,7 @@ class Slurm:
         self._file.save()
         overdue = self._where(lambda node: node.phase == "starting" and stamp > self._since[node.name] + _OVERDUE_AFTER)
         self._snapshot = snapshot_of(self._cluster, nodes, jobs, overdue, self._commands.maintenance)
-        # They had a machine, and have left slurm.conf. No hook will ever give that back.
+        # They had a machine, and have left slurm.conf. No hook will ever release that.
         self._snapshot.off |= self._memory.machines.keys() - nodes.keys() - _nodes_of(jobs)
         self._snapshot.addressed, self._snapshot.needs = self._addresses.given & nodes.keys(), self._deferred.needs()
         return self._snapshot, before != (nodes, self._snapshot)

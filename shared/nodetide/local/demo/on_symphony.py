@@ -34,6 +34,6 @@ def with_symphony(stage: Stage) -> None:
     stage.until("Azure gives notice, and getReturnRequests.sh tells", lambda: bool(factory.wanted_back(machines)))
     stage.result(json.dumps(factory.wanted_back(machines)))
     stage.say("$ requestReturnMachines.sh, for all", "bold")
-    returned = factory.give_back(machines)["requestId"]
+    returned = factory.return_machines(machines)["requestId"]
     stage.until("The return is complete", lambda: factory.status(returned)["status"] == "complete")
     stage.see_out(_MACHINES, evicted=1)

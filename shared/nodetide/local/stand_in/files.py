@@ -40,7 +40,7 @@ class CloudFiles:
     def save(self, vm: ModelVm) -> None:
         draft = self.folder_of(vm) / "vm.new"
         draft.parent.mkdir(exist_ok=True)
-        # Only what the caller sent is given back to it, so the request keeps its unset fields unset.
+        # Only what the caller sent is released to it, so the request keeps its unset fields unset.
         # An instance's is kept once, with its set.
         draft.write_text(
             vm.model_dump_json(by_alias=True, exclude_unset=True, exclude={"request"} if vm.scale_set else None)

@@ -17,7 +17,7 @@ from nodetide.local.stand_in.guest_files import REBOOTING, GuestFacts, GuestFile
 from nodetide.model.names import AGENT_FOLDER
 from nodetide.node.agent.host import Host
 from nodetide.node.agent.link import Link, TurnedAway
-from nodetide.node.agent.main import take_seat
+from nodetide.node.agent.main import claim_instance_slot
 from nodetide.node.agent.plan import Plan
 from nodetide.node.cloud_init import HEADER, plan_in
 from nodetide.sim.compute.catalogue import SKUS
@@ -113,7 +113,7 @@ def _report(vm: ModelVm, folder: Path, plan: Plan, refusal: str | None) -> None:
         home.mkdir(parents=True, exist_ok=True)
         host, plan = Host(folder / "root", home), plan | {"proxy": None}
         if vm.scale_set:
-            take_seat(host, plan, {"name": vm.name, "vmId": vm.vm_id})
+            claim_instance_slot(host, plan, {"name": vm.name, "vmId": vm.vm_id})
         link = Link(host, plan)
         link.enrol(vm.address, host_key=None, listens=False)
         if refusal:

@@ -25,7 +25,7 @@ class ClusterSummary(BaseModel):
     paused: bool = False
 
 
-class SetAsideView(BaseModel):
+class BackOffView(BaseModel):
     # In words, such as "Standard_F16s_v2 in zone 1".
     what: str
     until: datetime
@@ -68,7 +68,7 @@ class Status(BaseModel):
     problems: list[Problem]
     unmet: list[Unmet]
     pools: list[PoolView]
-    set_aside: list[SetAsideView]
+    set_aside: list[BackOffView]
     cost_per_hour: Amount
     max_hourly_cost: float | None
     # Against that, a spot machine counts at the most that it can cost.

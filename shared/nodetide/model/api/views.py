@@ -7,7 +7,7 @@ from typing import Annotated, Any, Literal
 from pydantic import BaseModel, ConfigDict, Field, IPvAnyAddress, field_validator
 
 from nodetide.model.api.callers import Signature
-from nodetide.model.api.status import ClusterSummary, SetAsideView
+from nodetide.model.api.status import BackOffView, ClusterSummary
 from nodetide.model.config.cluster import ClusterSpec
 from nodetide.model.config.values import Duration
 from nodetide.model.hostlist import Hosts
@@ -26,7 +26,7 @@ class ClusterView(ClusterSummary):
     head_heard_at: datetime | None
     head_is_silent: bool
     orphans: list[str]
-    set_aside: list[SetAsideView]
+    set_aside: list[BackOffView]
     alarms: list[Reason]
     unmet: list[Unmet] = []
     applied: Signature | None = None
@@ -114,7 +114,7 @@ class Why(BaseModel):
     state: str
     timeline: list[Moment]
     tried: list[Attempt]
-    set_aside: list[SetAsideView]
+    set_aside: list[BackOffView]
     reason: Reason | None
     # Of the last machine that failed.
     log: Log | None = None
@@ -206,7 +206,7 @@ class Claim(BaseModel):
     vm_id: Annotated[str, Field(max_length=64)]
 
 
-class Seat(BaseModel):
+class InstanceSlot(BaseModel):
     """With `proceed`, what a single VM has in its custom data."""
 
     next: Literal["proceed", "wait", "stop"]

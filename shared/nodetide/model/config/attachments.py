@@ -9,7 +9,7 @@ from typing import Any
 
 from nodetide.model.config.setup import MAX_CUSTOM_DATA_BYTES, MAX_FILES_BYTES
 from nodetide.model.errors import BadInput
-from nodetide.model.validation import Fault, KeyPath
+from nodetide.model.validation import FieldError, KeyPath
 
 _CLOUD_CONFIG = "#cloud-config"
 _IN_CUSTOM_DATA = f"It travels in the VM's custom data, which holds {MAX_CUSTOM_DATA_BYTES:,} bytes"
@@ -18,10 +18,10 @@ _IN_CUSTOM_DATA = f"It travels in the VM's custom data, which holds {MAX_CUSTOM_
 class Attachments:
     def __init__(self, folder: Path, read_cloud_config: Callable[[str, bytes], Any]) -> None:
         self._folder, self._read_cloud_config = folder, read_cloud_config
-        self.faults: list[Fault] = []
+        self.errors: list[FieldError] = []
 
     def attach(self, document: Any) -> Any:
-        """A copy, since aliases make sections share their values. A fault in the shape is left for the model."""
+        """A copy, since aliases make sections share their values. An error in the shape is left for the model."""
         document = self._section(document, ())
         if isinstance(document, dict) and isinstance(pools := document.get("pools"), dict):
             document["pools"] = {name: self._section(pool, ("pools", str(name))) for name, pool in pools.items()}
@@ -56,7 +56,7 @@ class Attachments:
             return file
         limit = f"A cluster's files may hold {MAX_FILES_BYTES // 1024} KiB in all"
         content = self._read(file["source"], at, MAX_FILES_BYTES, limit, base64.b64encode)
-        # A file that could not be read has its fault already, and is not to be called empty too.
+        # A file that could not be read has its error already, and is not to be called empty too.
         return file | {"content": "AA==" if content is None else content.decode()}
 
     def _cloud_config(self, path: Any, at: KeyPath) -> Any:
@@ -86,7 +86,7 @@ class Attachments:
             cause = f"{name} cannot be read as text. Save it as UTF-8"
         except (OSError, RuntimeError) as error:
             cause = f"{name} cannot be read: {getattr(error, 'strerror', error)}"
-        self.faults.append(Fault(path=at, message=cause))
+        self.errors.append(FieldError(path=at, message=cause))
         return None
 
 

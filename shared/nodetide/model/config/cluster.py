@@ -16,7 +16,7 @@ from pydantic import (
 from nodetide.model.config import values
 from nodetide.model.config.setup import Plan, Section, Setup, unless_given
 from nodetide.model.config.values import MAX_POOLS, MAX_SIZES, Scheduler
-from nodetide.model.names import node_name, number_of, pool_of
+from nodetide.model.names import HOSTFACTORY_SCHEDULERS, node_name, number_of, pool_of
 
 
 class Placement(Section):
@@ -137,7 +137,7 @@ class ClusterSpec(Setup):
     limits: Limits = Limits()
     capacity_timeout: values.Duration = Field(
         timedelta(minutes=5),
-        description="How long an offering is set aside after Azure had no capacity or quota for it.",
+        description="How long an offering is backed off after Azure had no capacity or quota for it.",
         json_schema_extra={"default": "5m"},
     )
     pools: dict[values.Name, Pool] = Field(min_length=1, max_length=MAX_POOLS)
@@ -160,11 +160,11 @@ class ClusterSpec(Setup):
     @property
     def head_borrows(self) -> bool:
         """The scheduler asks for machines by count, and never says which have jobs."""
-        return self.scheduler in ("symphony", "lsf")
+        return self.scheduler in HOSTFACTORY_SCHEDULERS
 
     @property
     def idles_out(self) -> bool:
-        """No scheduler gives idle nodes back, so we do."""
+        """No scheduler releases idle nodes, so we do."""
         return self.scheduler == "none"
 
     def defines(self, node: str) -> bool:

@@ -1,4 +1,4 @@
-"""Checks a whole cluster document, and finds the faults that span its sections."""
+"""Checks a whole cluster document, and finds the errors that span its sections."""
 
 from collections.abc import Iterator
 from typing import Any, TypeVar
@@ -8,10 +8,10 @@ from pydantic import ValidationError
 from nodetide.model.config import values
 from nodetide.model.config.cluster import ClusterSpec, Pool
 from nodetide.model.config.setup import Setup
-from nodetide.model.config.setup_checks import Layers, files_faults, setup_faults
+from nodetide.model.config.setup_checks import Layers, files_errors, setup_errors
 from nodetide.model.config.values import MAX_POOLS, MAX_SIZES
 from nodetide.model.hostlist_syntax import MAX_HOSTS
-from nodetide.model.validation import Fault, Faulty, faults_of
+from nodetide.model.validation import FieldError, Invalid, errors_of
 
 _MAX_IN_AVAILABILITY_SET = 200
 # A table row holds 1 MiB of UTF-16, and this one also has the sizes.
@@ -23,58 +23,58 @@ SetupT = TypeVar("SetupT", bound=Setup)
 
 
 def parse_cluster(document: Any, needs_prices: bool = True) -> ClusterSpec:
-    """The cluster, or `Faulty` with every fault in it."""
-    faults = [*(_missing_prices(document) if needs_prices else ()), *_too_many_nodes(document), *_in_setups(document)]
+    """The cluster, or `Invalid` with every error in it."""
+    errors = [*(_missing_prices(document) if needs_prices else ()), *_too_many_nodes(document), *_in_setups(document)]
     try:
         spec = ClusterSpec.model_validate(document)
     except ValidationError as error:
-        raise Faulty(faults_of(error, ClusterSpec) + faults) from None
+        raise Invalid(errors_of(error, ClusterSpec) + errors) from None
     if len(spec.model_dump_json()) > _MAX_STORED_CHARACTERS:
         message = f"with their scripts and cloud_init, these take over {_MAX_STORED_CHARACTERS:,} characters"
-        faults.append(Fault(path=("pools",), message=f"{message}. Give what they share to the cluster"))
-    if faults:
-        raise Faulty(faults)
+        errors.append(FieldError(path=("pools",), message=f"{message}. Give what they share to the cluster"))
+    if errors:
+        raise Invalid(errors)
     return spec
 
 
-# These checks span sections. They read the raw document, so that a fault elsewhere does not hide theirs.
+# These checks span sections. They read the raw document, so that an error elsewhere does not hide theirs.
 
 
-def _missing_prices(document: Any) -> Iterator[Fault]:
+def _missing_prices(document: Any) -> Iterator[FieldError]:
     if _mapping(_mapping(document).get("limits")).get("max_hourly_cost") is None:
         return
     for name, pool in _pools(document):
         for index, size in enumerate((values.as_list(pool.get("sizes")) or [])[:MAX_SIZES]):
             if _mapping(size).get("price") is None:
-                yield Fault(
+                yield FieldError(
                     path=("pools", name, "sizes", index),
                     message="needs a price, because limits.max_hourly_cost is set: {name: SIZE, price: 0.77}. "
                     "`nodetide prices` fills them in",
                 )
 
 
-def _too_many_nodes(document: Any) -> Iterator[Fault]:
+def _too_many_nodes(document: Any) -> Iterator[FieldError]:
     total = 0
     for name, given in _pools(document):
         total += _sound_part(Pool, given, _ANY_POOL).most_nodes
         if total > MAX_HOSTS:
-            yield Fault(path=("pools", name, "max"), message=f"takes the cluster past {MAX_HOSTS:,} nodes")
+            yield FieldError(path=("pools", name, "max"), message=f"takes the cluster past {MAX_HOSTS:,} nodes")
             return
 
 
-def _in_setups(document: Any) -> list[Fault]:
-    general, faults, files = _sound_part(Setup, _mapping(document), {}), [], []
+def _in_setups(document: Any) -> list[FieldError]:
+    general, errors, files = _sound_part(Setup, _mapping(document), {}), [], []
     for name, given in _pools(document):
         pool = _sound_part(Pool, given, _ANY_POOL)
         layers = Layers(name, general, pool)
-        faults += [*setup_faults(layers, pool.boot_timeout), *_in_placement(layers, pool)]
-        faults += _in_mix(name, pool, given, values.lower_case(_mapping(document).get("scheduler")))
+        errors += [*setup_errors(layers, pool.boot_timeout), *_in_placement(layers, pool)]
+        errors += _in_mix(name, pool, given, values.lower_case(_mapping(document).get("scheduler")))
         files += layers.each("files")
-    # A fault in the cluster's own part is found once for each pool.
-    return list({str(fault): fault for fault in [*faults, *files_faults(files)]}.values())
+    # An error in the cluster's own part is found once for each pool.
+    return list({str(field_error): field_error for field_error in [*errors, *files_errors(files)]}.values())
 
 
-def _in_placement(layers: Layers, pool: Pool) -> Iterator[Fault]:
+def _in_placement(layers: Layers, pool: Pool) -> Iterator[FieldError]:
     conflicts = {
         "max": pool.most_nodes > _MAX_IN_AVAILABILITY_SET and f"holds at most {_MAX_IN_AVAILABILITY_SET} VMs",
         "zones": pool.zones and "cannot be in a zone",
@@ -83,43 +83,43 @@ def _in_placement(layers: Layers, pool: Pool) -> Iterator[Fault]:
     for key, conflict in conflicts.items():
         if pool.infiniband and conflict:
             message = f"an InfiniBand pool is one availability set, which {conflict}"
-            yield Fault(path=("pools", layers.pool, key), message=message)
+            yield FieldError(path=("pools", layers.pool, key), message=message)
     if pool.launch == "bulk" and (pool.infiniband or layers.whole.identity == "system"):
         lacking = "InfiniBand" if pool.infiniband else "system-assigned identity"
-        yield Fault(path=("pools", layers.pool, "launch"), message=f"a Flexible scale set has no {lacking}")
+        yield FieldError(path=("pools", layers.pool, "launch"), message=f"a Flexible scale set has no {lacking}")
     if layers.whole.proximity_group and len(pool.zones) > 1 and not pool.infiniband:
         message = "a proximity group lies in one data centre, so name at most one zone"
-        yield Fault(path=("pools", layers.pool, "zones"), message=message)
+        yield FieldError(path=("pools", layers.pool, "zones"), message=message)
 
 
-def _in_mix(name: str, pool: Pool, given: dict[str, Any], scheduler: object) -> Iterator[Fault]:
-    def fault(message: str, *path: str | int) -> Fault:
-        return Fault(path=("pools", name, *path), message=message)
+def _in_mix(name: str, pool: Pool, given: dict[str, Any], scheduler: object) -> Iterator[FieldError]:
+    def field_error(message: str, *path: str | int) -> FieldError:
+        return FieldError(path=("pools", name, *path), message=message)
 
     if pool.mixes and scheduler == "slurm":
         key = "strategy" if pool.strategy else "sizes"
-        yield fault("Slurm asks for nodes by name, so slots and a strategy have no meaning there", key)
+        yield field_error("Slurm asks for nodes by name, so slots and a strategy have no meaning there", key)
         return
     for index, size in enumerate(pool.sizes):
         if pool.has_slots and not size.slots:
-            yield fault("needs slots, as the pool's other sizes have: {name: SIZE, slots: 16}", "sizes", index)
+            yield field_error("needs slots, as the pool's other sizes have: {name: SIZE, slots: 16}", "sizes", index)
         if pool.mixes and size.name in (earlier.name for earlier in pool.sizes[:index]):
-            yield fault("is already in the list", "sizes", index)
+            yield field_error("is already in the list", "sizes", index)
     if pool.max and not pool.most_nodes:
-        yield fault(f"counts slots here, and the smallest size has {pool.fewest_slots}", "max")
+        yield field_error(f"counts slots here, and the smallest size has {pool.fewest_slots}", "max")
     if pool.shares and (pool.strategy or "strategy" not in given) and pool.strategy != "weighted":
-        yield fault("count only with `strategy: weighted`", "shares")
+        yield field_error("count only with `strategy: weighted`", "shares")
 
 
 def _sound_part(shape: type[SetupT], given: dict[str, Any], required: dict[str, Any]) -> SetupT:
-    """Without the keys that have a fault of their own."""
+    """Without the keys that have an error of their own."""
     keys = {key: value for key, value in given.items() if key in shape.model_fields}
     while True:
         try:
             return shape.model_validate(required | keys)
         except ValidationError as error:
-            faulty = {detail["loc"][0] for detail in error.errors()}
-            keys = {key: value for key, value in keys.items() if key not in faulty}
+            invalid = {detail["loc"][0] for detail in error.errors()}
+            keys = {key: value for key, value in keys.items() if key not in invalid}
 
 
 def _pools(document: Any) -> list[tuple[str, dict[str, Any]]]:

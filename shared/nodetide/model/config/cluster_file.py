@@ -6,9 +6,9 @@ from typing import Any
 from nodetide.model.config.attachments import Attachments
 from nodetide.model.config.cluster import ClusterSpec
 from nodetide.model.config.cluster_checks import parse_cluster
-from nodetide.model.config.yaml_file import FaultyFile, YamlFile
+from nodetide.model.config.yaml_file import InvalidFile, YamlFile
 from nodetide.model.errors import BadInput
-from nodetide.model.validation import Faulty
+from nodetide.model.validation import Invalid
 
 
 class ClusterFile(YamlFile):
@@ -18,13 +18,13 @@ class ClusterFile(YamlFile):
         super().__init__(name, content)
         attachments = Attachments(Path(name).parent, _read_cloud_config)
         document = attachments.attach(self.document)
-        faults = attachments.faults
+        errors = attachments.errors
         try:
             self.spec: ClusterSpec = parse_cluster(document, needs_prices)
-        except Faulty as error:
-            faults += error.faults
-        if faults or self.repeats:
-            raise FaultyFile(self.repeats + self.locate(faults))
+        except Invalid as error:
+            errors += error.errors
+        if errors or self.repeats:
+            raise InvalidFile(self.repeats + self.locate(errors))
 
 
 def _read_cloud_config(name: str, content: bytes) -> Any:

@@ -1,4 +1,4 @@
-"""Faults that lie between the parts of a set-up: each part is sound, and together they cannot work."""
+"""Errors that lie between the parts of a set-up: each part is sound, and together they cannot work."""
 
 import base64
 import re
@@ -11,7 +11,7 @@ from typing import Any
 from nodetide.model.config.setup import MAX_FILES_BYTES, MAX_TAGS, Setup
 from nodetide.model.config.values import duration_text
 from nodetide.model.names import AGENT_FOLDER
-from nodetide.model.validation import Fault, KeyPath
+from nodetide.model.validation import FieldError, KeyPath
 
 # A mount on one of these, or above it, would hide what the node runs on.
 _VITAL = (
@@ -50,7 +50,7 @@ class Layers:
         return self.general.under(self.own)
 
 
-def setup_faults(layers: Layers, boot_timeout: timedelta) -> Iterator[Fault]:
+def setup_errors(layers: Layers, boot_timeout: timedelta) -> Iterator[FieldError]:
     yield from _accounts(layers)
     yield from _paths(layers)
     yield from _sources(layers)
@@ -58,25 +58,29 @@ def setup_faults(layers: Layers, boot_timeout: timedelta) -> Iterator[Fault]:
     yield from _cloud_init(layers)
     whole = layers.whole
     if len({name.lower() for name in whole.tags}) < len(whole.tags):
-        yield Fault(path=layers.where("tags"), message="has names that differ only in case, which Azure takes as one")
+        yield FieldError(
+            path=layers.where("tags"), message="has names that differ only in case, which Azure takes as one"
+        )
     for key, most in (("tags", MAX_TAGS), ("data_disks", _MAX_DATA_DISKS)):
         if len(getattr(whole, key)) > most:
-            yield Fault(path=layers.where(key), message=f"with the cluster's, these are more than {most}")
+            yield FieldError(path=layers.where(key), message=f"with the cluster's, these are more than {most}")
 
 
-def files_faults(files: Iterable[Located]) -> Iterator[Fault]:
+def files_errors(files: Iterable[Located]) -> Iterator[FieldError]:
     contents, total = set(), 0
     for at, file in files:
         if file.content is None and file.digest is None:
-            yield Fault(path=at, message="has no content. `nodetide cluster apply` reads it from `source`")
+            yield FieldError(path=at, message="has no content. `nodetide cluster apply` reads it from `source`")
         elif file.content and file.content not in contents:
             contents.add(file.content)
             if (total := total + len(base64.b64decode(file.content))) > MAX_FILES_BYTES:
-                yield Fault(path=at, message=f"takes the cluster's files past {MAX_FILES_BYTES // 1024} KiB in all")
+                yield FieldError(
+                    path=at, message=f"takes the cluster's files past {MAX_FILES_BYTES // 1024} KiB in all"
+                )
                 return
 
 
-def _accounts(layers: Layers) -> Iterator[Fault]:
+def _accounts(layers: Layers) -> Iterator[FieldError]:
     users, groups = layers.each("users"), layers.each("groups")
     yield from _repeats(users, "name", lambda first: f"there is already a user {first.name}")
     yield from _repeats(users, "uid", lambda first: f"{first.uid} is already the id of user {first.name}")
@@ -87,51 +91,51 @@ def _accounts(layers: Layers) -> Iterator[Fault]:
         gid = user.gid or user.uid
         if user.name in gids and gid not in gids.values():
             clash = f"would get a group {user.name} with id {gid}, and `groups` gives that id {gids[user.name]}"
-            yield Fault(path=at, message=f"{clash}. Set the user's gid")
+            yield FieldError(path=at, message=f"{clash}. Set the user's gid")
 
 
-def _paths(layers: Layers) -> Iterator[Fault]:
+def _paths(layers: Layers) -> Iterator[FieldError]:
     points = layers.each("data_disks") + layers.each("mounts")
     if scratch := layers.whole.scratch:
         points.insert(0, (layers.where("scratch"), scratch))
     taken: list[str] = []
     for at, point in points:
         if hidden := next((vital for vital in _VITAL if _is_within(vital, point.path)), None):
-            yield Fault(path=(*at, "path"), message=f"would hide {hidden}, which the node needs")
+            yield FieldError(path=(*at, "path"), message=f"would hide {hidden}, which the node needs")
         elif other := next((p for p in taken if _is_within(p, point.path) or _is_within(point.path, p)), None):
-            yield Fault(path=(*at, "path"), message=f"{point.path} overlaps the mount at {other}")
+            yield FieldError(path=(*at, "path"), message=f"{point.path} overlaps the mount at {other}")
         else:
             taken.append(point.path)
     files = layers.each("files")
     yield from _repeats(files, "path", lambda first: f"another file already goes to {first.path}")
     for at, file in files:
         if cover := next((path for path in taken if _is_within(file.path, path)), None):
-            yield Fault(path=(*at, "path"), message=f"would be hidden by the mount at {cover}, which comes later")
+            yield FieldError(path=(*at, "path"), message=f"would be hidden by the mount at {cover}, which comes later")
         elif _is_within(file.path, AGENT_FOLDER):
-            yield Fault(path=(*at, "path"), message="lies in the agent's own folder")
+            yield FieldError(path=(*at, "path"), message="lies in the agent's own folder")
 
 
-def _scripts(layers: Layers, boot_timeout: timedelta) -> Iterator[Fault]:
+def _scripts(layers: Layers, boot_timeout: timedelta) -> Iterator[FieldError]:
     for at, script in layers.each("pre_install") + layers.each("post_install"):
         if script.content is None:
-            yield Fault(path=at, message="has no content. `nodetide cluster apply` reads it from `path`")
+            yield FieldError(path=at, message="has no content. `nodetide cluster apply` reads it from `path`")
         if script.timeout and script.timeout > boot_timeout:
             limit = f"pool {layers.pool}'s boot_timeout of {duration_text(boot_timeout)}"
-            yield Fault(path=(*at, "timeout"), message=f"is longer than {limit}, which would end it first")
+            yield FieldError(path=(*at, "timeout"), message=f"is longer than {limit}, which would end it first")
 
 
-def _cloud_init(layers: Layers) -> Iterator[Fault]:
+def _cloud_init(layers: Layers) -> Iterator[FieldError]:
     for at, document in layers.each("cloud_init"):
         for key in document.keys() & _OUR_CLOUD_INIT_KEYS:
             hint = "For more users, use `users`" if key == "user" else "For a full host name, use `domain`"
-            yield Fault(path=(*at, key), message=f"is set by nodetide. {hint}")
+            yield FieldError(path=(*at, key), message=f"is set by nodetide. {hint}")
         for key in document.keys() & _CLOUD_INIT_LISTS:
             if not isinstance(document[key], list):
-                yield Fault(path=(*at, key), message="must be a list")
+                yield FieldError(path=(*at, key), message="must be a list")
                 continue
             for index, item in enumerate(document[key]):
                 if complaint := _complaint_about(key, item):
-                    yield Fault(path=(*at, key, index), message=complaint)
+                    yield FieldError(path=(*at, key, index), message=complaint)
 
 
 def _complaint_about(key: str, item: Any) -> str | None:
@@ -144,23 +148,23 @@ def _complaint_about(key: str, item: Any) -> str | None:
     return None
 
 
-def _sources(layers: Layers) -> Iterator[Fault]:
+def _sources(layers: Layers) -> Iterator[FieldError]:
     for at, mount in layers.each("mounts"):
         if re.search(r":[^/\s]+@(?!tcp|o2ib)", mount.source) and mount.type != "lustre":
-            yield Fault(path=(*at, "source"), message="must hold no password, since it travels in custom data")
+            yield FieldError(path=(*at, "source"), message="must hold no password, since it travels in custom data")
         elif mount.type in ("nfs", "nfs4") and mount.source.startswith("/"):
-            yield Fault(path=(*at, "source"), message="must be SERVER:/PATH for NFS. Otherwise, give its `type`")
+            yield FieldError(path=(*at, "source"), message="must be SERVER:/PATH for NFS. Otherwise, give its `type`")
     for at, file in layers.each("files"):
         if file.content == "" and file.path.endswith(".key"):
-            yield Fault(path=(*at, "source"), message="is empty, so it is no key")
+            yield FieldError(path=(*at, "source"), message="is empty, so it is no key")
 
 
-def _repeats(items: list[Located], key: str, complaint: Callable[[Any], str]) -> Iterator[Fault]:
+def _repeats(items: list[Located], key: str, complaint: Callable[[Any], str]) -> Iterator[FieldError]:
     firsts: dict[object, Located] = {}
     for at, item in items:
         first_at, first = firsts.setdefault(getattr(item, key), (at, item))
         if first_at != at:
-            yield Fault(path=(*at, key), message=complaint(first))
+            yield FieldError(path=(*at, key), message=complaint(first))
 
 
 def _is_within(path: str, folder: str) -> bool:

@@ -1,4 +1,4 @@
-"""Reads YAML, and says on which line each fault is."""
+"""Reads YAML, and says on which line each error is."""
 
 from collections.abc import Iterator
 from typing import Any
@@ -10,7 +10,7 @@ from ruamel.yaml.nodes import MappingNode, Node, ScalarNode, SequenceNode
 from ruamel.yaml.reader import ReaderError
 
 from nodetide.model.errors import BadInput
-from nodetide.model.validation import Fault, KeyPath
+from nodetide.model.validation import FieldError, KeyPath
 
 MAX_FILE_BYTES = 128 * 1024
 # Aliases can make a small file stand for a vast document.
@@ -18,7 +18,7 @@ _MAX_VALUES = 50_000
 _TAG = "tag:yaml.org,2002:"
 
 
-class FileFault(BaseModel):
+class FileError(BaseModel):
     file: str
     line: int
     message: str
@@ -27,10 +27,10 @@ class FileFault(BaseModel):
         return f"{self.file}:{self.line}: {self.message}"
 
 
-class FaultyFile(BadInput):
-    def __init__(self, faults: list[FileFault]) -> None:
-        self.faults = sorted(faults, key=lambda fault: fault.line)
-        super().__init__("\n".join(map(str, self.faults)))
+class InvalidFile(BadInput):
+    def __init__(self, errors: list[FileError]) -> None:
+        self.errors = sorted(errors, key=lambda field_error: field_error.line)
+        super().__init__("\n".join(map(str, self.errors)))
 
 
 class YamlFile:
@@ -41,8 +41,8 @@ class YamlFile:
         self._lines: dict[KeyPath, int] = {}
         self.document, self.repeats = self._load(content)
 
-    def locate(self, faults: list[Fault]) -> list[FileFault]:
-        return [self._at(self._line_of(fault.path), str(fault)) for fault in faults]
+    def locate(self, errors: list[FieldError]) -> list[FileError]:
+        return [self._at(self._line_of(field_error.path), str(field_error)) for field_error in errors]
 
     def _line_of(self, path: KeyPath) -> int:
         found: KeyPath = ()
@@ -54,13 +54,13 @@ class YamlFile:
                 break
         return self._lines.get(found, 1)
 
-    def _at(self, line: int, message: str) -> FileFault:
-        return FileFault(file=self._name, line=line, message=message)
+    def _at(self, line: int, message: str) -> FileError:
+        return FileError(file=self._name, line=line, message=message)
 
-    def _refusal(self, message: str, line: int = 1) -> FaultyFile:
-        return FaultyFile([self._at(line, message)])
+    def _refusal(self, message: str, line: int = 1) -> InvalidFile:
+        return InvalidFile([self._at(line, message)])
 
-    def _load(self, content: bytes) -> tuple[Any, list[FileFault]]:
+    def _load(self, content: bytes) -> tuple[Any, list[FileError]]:
         if len(content) > MAX_FILE_BYTES:
             raise self._refusal(f"the file is larger than {MAX_FILE_BYTES // 1024} KiB")
         yaml = YAML(typ="safe", pure=True)
@@ -70,10 +70,10 @@ class YamlFile:
                 raise self._refusal("the file is empty")
             repeats = list(self._index(root, ()))
             return yaml.constructor.construct_document(root), repeats
-        except FaultyFile:
+        except InvalidFile:
             raise
         except MarkedYAMLError as error:
-            raise self._syntax_fault(error) from None
+            raise self._syntax_error(error) from None
         except ReaderError as error:
             line = content[: error.position].count(b"\n") + 1
             raise self._refusal(f"cannot be read as text ({error.reason}). Save it as UTF-8", line) from None
@@ -82,14 +82,14 @@ class YamlFile:
         except (ValueError, TypeError, KeyError):
             raise self._refusal("YAML cannot read a date, number or tagged value here. Quote it") from None
 
-    def _syntax_fault(self, error: MarkedYAMLError) -> FaultyFile:
+    def _syntax_error(self, error: MarkedYAMLError) -> InvalidFile:
         problem = " ".join(filter(None, [error.context, error.problem]))
         if "\\t" in problem:
             problem = "YAML allows no tab here. Use spaces"
         mark = error.problem_mark or error.context_mark
         return self._refusal(f"not valid YAML: {problem}", mark.line + 1 if mark else 1)
 
-    def _index(self, node: Node, path: KeyPath) -> Iterator[FileFault]:
+    def _index(self, node: Node, path: KeyPath) -> Iterator[FileError]:
         """Note each value's line. Yield each key that is given twice, and keep its first value."""
         if len(self._lines) > _MAX_VALUES:
             raise self._refusal(f"the file holds more than {_MAX_VALUES:,} values")
@@ -114,7 +114,7 @@ class YamlFile:
                     key.tag = _TAG + "str"
                 inner, line = (*path, key.value), key.start_mark.line + 1
                 if inner in self._lines:
-                    repeat = Fault(path=inner, message=f"is already given on line {self._lines[inner]}")
+                    repeat = FieldError(path=inner, message=f"is already given on line {self._lines[inner]}")
                     yield self._at(line, str(repeat))
                     node.value.remove((key, value))
                 else:

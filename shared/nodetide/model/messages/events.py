@@ -15,7 +15,7 @@ from nodetide.model.hostlist import Hosts, fold
 from nodetide.model.hostlist_syntax import MAX_HOSTS
 from nodetide.model.messages.terms import Environment, Tags
 from nodetide.model.reasons import JobNumbers, Unmet
-from nodetide.model.validation import Faulty, did_you_mean, faults_of
+from nodetide.model.validation import Invalid, did_you_mean, errors_of
 
 # A request's key is kept this long. An older event could be a duplicate that we no longer know.
 MAX_EVENT_AGE = timedelta(days=7)
@@ -59,7 +59,7 @@ class ScaleDown(EventData):
     nodes: Hosts = set()
     closed: bool = False
     force: bool = False
-    # Whoever was lent the machines gives them back: those of the nodes, those of these names, and a request's.
+    # Whoever was lent the machines returns them: those of the nodes, those of these names, and a request's.
     returned: bool = False
     vms: list[Annotated[str, Field(max_length=64)]] = []
     request: Annotated[str, Field(min_length=1, max_length=256)] | None = None
@@ -238,7 +238,7 @@ def parse_event(document: Any, cluster: str) -> Event:
     try:
         event = _BY_TYPE[kind].model_validate(document)
     except ValidationError as error:
-        raise Faulty(faults_of(error, _BY_TYPE[kind])) from None
+        raise Invalid(errors_of(error, _BY_TYPE[kind])) from None
     if event.source != source_of(cluster):
         raise BadInput(f"source: must be {source_of(cluster)}. A key speaks for its own cluster only.")
     return event

@@ -32,7 +32,7 @@ class Terms(BaseModel):
 
     model_config = ConfigDict(frozen=True)
 
-    # The asker gives the machines back itself. Until then we cannot know that they have no job.
+    # The asker returns the machines itself. Until then we cannot know that they have no job.
     lend: bool = False
     # The request replaces a machine that cannot be had, perhaps by several smaller ones.
     mixed: bool = False

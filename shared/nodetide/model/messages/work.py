@@ -5,7 +5,7 @@ from datetime import datetime
 from pydantic import BaseModel
 
 
-class PassMessage(BaseModel):
+class WorkMessage(BaseModel):
     """On the work queue: look after this cluster."""
 
     cluster: str
@@ -13,9 +13,9 @@ class PassMessage(BaseModel):
     reconcile: bool = False
     # Only the running requests have news.
     focused: bool = False
-    # Only list the VMs, in at most so many pages, and make a pass if one is missing.
+    # Only list the VMs, in at most so many pages, and make a reconcile if one is missing.
     watch: int = 0
     # With `reconcile`: that allowance, for the minute to come.
     watch_next: int = 0
-    # With `reconcile`: when it first found that another pass had the turn.
+    # With `reconcile`: when it first found that another reconcile had the turn.
     waits_since: datetime | None = None

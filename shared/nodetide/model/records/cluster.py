@@ -24,7 +24,7 @@ class SizeFacts(BaseModel):
     quota_vcpus: int | None = None
     gpus: int = 0
     most_data_disks: int | None = None
-    # What the catalogue says that it cannot do, in the words of `core.fitness`.
+    # What the catalogue says that it cannot do, in the words of `offerings.size_errors`.
     lacks: list[str] = []
 
     @property
@@ -66,7 +66,7 @@ class Head(BaseModel):
     out_of_service: list[OutOfService] = []
 
 
-class NextPass(BaseModel):
+class NextReconcile(BaseModel):
     due_at: datetime
     is_focused: bool = False
 

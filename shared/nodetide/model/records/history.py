@@ -40,7 +40,7 @@ class AuditEntry(BaseModel):
     status: int | None
 
 
-class Receipt(BaseModel):
+class IdempotencyRecord(BaseModel):
     """A change that came with an idempotency key, or a ticket that has been used."""
 
     fingerprint: str

@@ -9,7 +9,7 @@ from nodetide.model.hostlist import Hosts
 from nodetide.model.reasons import Reason
 
 
-class Room(BaseModel):
+class Resources(BaseModel):
     """What a machine counts against the limits. Cost is in millionths per hour, so that sums are exact."""
 
     model_config = ConfigDict(frozen=True)
@@ -17,14 +17,14 @@ class Room(BaseModel):
     cores: int = 0
     cost: int = 0
 
-    def __add__(self, other: "Room") -> "Room":
-        return Room(cores=self.cores + other.cores, cost=self.cost + other.cost)
+    def __add__(self, other: "Resources") -> "Resources":
+        return Resources(cores=self.cores + other.cores, cost=self.cost + other.cost)
 
-    def __sub__(self, other: "Room") -> "Room":
+    def __sub__(self, other: "Resources") -> "Resources":
         return self + other * -1
 
-    def __mul__(self, count: int) -> "Room":
-        return Room(cores=self.cores * count, cost=self.cost * count)
+    def __mul__(self, count: int) -> "Resources":
+        return Resources(cores=self.cores * count, cost=self.cost * count)
 
 
 class Offering(BaseModel):
@@ -34,7 +34,8 @@ class Offering(BaseModel):
     zone: str | None
     priority: Literal["regular", "spot"]
     max_spot_price: float | None = None
-    room: Room
+    # Its resources. This and a few other fields keep the names under which they are stored.
+    room: Resources
     # What it counts against the pool's max.
     slots: int = 1
 
@@ -54,7 +55,7 @@ class Scope(BaseModel):
     above_cores: int = 0
 
 
-class SetAside(BaseModel):
+class BackOff(BaseModel):
     """After `until`, one machine at a time may probe the scope. The first that succeeds ends this."""
 
     scope: Scope
@@ -65,8 +66,8 @@ class SetAside(BaseModel):
     probe_until: datetime | None = None
 
 
-class Grant(BaseModel):
-    """Room promised to nodes whose machines are not planned yet."""
+class Reservation(BaseModel):
+    """Capacity promised to nodes whose machines are not planned yet."""
 
     request: str
     pool: str
@@ -119,10 +120,10 @@ class PoolLedger(BaseModel):
     # Of the machines planned since the pool was last known to boot.
     boot_failures: int = 0
     booted_at: datetime | None = None
-    # The alarm, while so many nodes are ill that none is replaced.
+    # The alarm, while so many nodes are unhealthy that none is replaced.
     outbreak: Reason | None = None
     outbreak_ended_at: datetime | None = None
-    # When the last few ill machines left service.
+    # When the last few unhealthy machines left service.
     given_up_ill: list[datetime] = []
     # How often outdated machines were chosen for replacement.
     renewal_round: int = 0
@@ -152,12 +153,13 @@ class Shortfall(BaseModel):
 class Ledger(BaseModel):
     # Follows the cluster's, so that an admission under outdated limits cannot commit.
     revision: int = 0
-    # Room of all machines that are not gone, and the part of it that is being deleted.
-    held: Room = Room()
-    leaving: Room = Room()
+    # Resources of all machines that are not gone, and the part of it that is being deleted.
+    held: Resources = Resources()
+    leaving: Resources = Resources()
     pools: dict[str, PoolLedger] = {}
-    grants: list[Grant] = []
-    set_aside: list[SetAside] = []
+    # Stored names, for the reservations and the back-offs.
+    grants: list[Reservation] = []
+    set_aside: list[BackOff] = []
     quotas: list[Quota] = []
     # Why no machine may start. It is here so that no admission can miss it.
     pause: Reason | None = None

@@ -21,7 +21,7 @@ class MachineState(StrEnum):
     GONE = "gone"
 
 
-class Illness(BaseModel):
+class HealthFailure(BaseModel):
     since: datetime
     # Of the event that reported it, by the sender's clock. None if the agent did.
     event_time: datetime | None = None
@@ -65,12 +65,12 @@ class Machine(BaseModel):
     listens: bool = False
     # It is `ready` on record, so that its daemon may start, and is shown as booting until the scheduler has seen that.
     awaits_registration: bool = False
-    # An ill machine stays `ready` on record until it is given up, and takes no new job.
-    illness: Illness | None = None
+    # An unhealthy machine stays `ready` on record until it is given up, and takes no new job.
+    illness: HealthFailure | None = None
     healthy_as_of: datetime | None = None
     # A digest of each key of the cluster file that it was made from.
     recipe: dict[str, str] | None = None
-    # Keys that had ruled its offering out before it got its recipe.
+    # Keys that had ruled its offering out before it got its hashes.
     excused: list[str] = []
     terms: Terms = Terms()
     # A scheduler may give it jobs unknown to us, so it stays until that scheduler returns it.

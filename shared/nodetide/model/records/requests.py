@@ -14,7 +14,7 @@ RequestState = Literal["running", "complete", "partial", "failed", "cancelled"]
 Origin = Literal["event", "admin", "min", "repair"]
 
 
-class Portion(BaseModel):
+class Share(BaseModel):
     """The nodes of one size in a request's mix."""
 
     size: str
@@ -45,7 +45,7 @@ class Request(BaseModel):
     reason: Reason | None = None
     terms: Terms = Terms()
     environment: dict[str, str] = {}
-    portions: list[Portion] = []
+    portions: list[Share] = []
     cancelled: bool = False
     trace: str | None = None
 

@@ -26,7 +26,7 @@ MIGRATIONS: dict[int, Callable[[str, dict[str, Any]], dict[str, Any]]] = {
 CLUSTER = "cluster"
 LEDGER = "ledger"
 HEAD = "head"
-NEXT_PASS = "next-pass"
+NEXT_RECONCILE = "next-pass"
 TURN = "turn"
 ORPHANS = "orphans"
 FILES = "files"
@@ -46,11 +46,11 @@ DEAD_LETTERS = "dead-letter|"
 NO_CLUSTER = "_deployment"
 # There, under NO_CLUSTER:
 AUDIT = "audit|"
-RECEIPTS = "receipt|"
+IDEMPOTENCY = "receipt|"
 INCIDENTS = "incident|"
 # There, under METERS, each with its cluster's name:
 METERS = "_meters"
-CENSUS = "census|"
+SUMMARY = "census|"
 USAGE = "usage|"
 
 RecordT = TypeVar("RecordT", bound=BaseModel)

@@ -29,18 +29,18 @@ class ScaleSet(BaseModel):
     """
     Created once, under a name that is never used again, and never resized.
 
-    gathering: machines are taking seats.
+    gathering: machines are taking instance slots.
     calling:   a call may have created it.
-    filling:   it exists, and its instances are bound to seats as Azure lists them.
-    closed:    no further instance gets a seat.
+    filling:   it exists, and its instances are bound to machines as Azure lists them.
+    closed:    no further instance is bound.
     """
 
     name: str
     batch: Batch
     state: Literal["gathering", "calling", "filling", "closed"] = "gathering"
-    # The machines, by `vm`. Each holds its room until it has an instance or the set is closed.
+    # The instance slots, by `vm`. Each counts against the limits until it has an instance or the set is closed.
     seats: list[str] = []
-    # Fewer than the seats, where a quota allows no more.
+    # Fewer than the instance slots, where a quota allows no more.
     capacity: int = 0
     # The machine of each instance, by the instance's name.
     instances: dict[str, str] = {}
@@ -52,7 +52,7 @@ class ScaleSet(BaseModel):
     # Where Azure tells how the creation ended, and when we first knew that it had.
     operation: str | None = None
     ended_at: datetime | None = None
-    # Why a seat stays empty. Without one, its machine is launched again.
+    # Why an instance slot stays empty. Without one, its machine is launched again.
     reason: Reason | None = None
     # When its last machine was found gone, and why Azure will not delete it.
     emptied_at: datetime | None = None

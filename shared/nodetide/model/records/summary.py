@@ -1,4 +1,4 @@
-"""What a pass found, and the node time that it metered. Reports read these rows, and no node's own."""
+"""What a reconcile found, and the node time that it metered. Reports read these rows, and no node's own."""
 
 from datetime import datetime
 from typing import Literal, get_args
@@ -50,7 +50,7 @@ class Trouble(BaseModel):
     reason: Reason
 
 
-class Census(BaseModel):
+class Summary(BaseModel):
     # Of the cluster. This row outlives it.
     uid: str
     taken_at: datetime

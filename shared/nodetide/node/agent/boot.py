@@ -16,7 +16,7 @@ from .link import Link
 from .logins import set_up_logins
 from .mounts import mount_all
 from .peers import Peers
-from .plan import Briefing, Plan, Script, local_paths
+from .plan import BootstrapConfig, Plan, Script, local_paths
 from .proxy import set_up_proxy
 from .reports import trouble_in
 
@@ -33,11 +33,11 @@ class Step(NamedTuple):
 
 def boot(host: Host, plan: Plan, link: Link, peers: Peers) -> bool:
     """Returns whether the node is up. If not, its failure has been reported."""
-    briefing = link.briefing()
-    if briefing["seconds_left"] is not None:
-        host.deadline = time.monotonic() + briefing["seconds_left"] - _TIME_TO_REPORT
-    hide_delivered(host, briefing["files"])
-    if not all(_take(host, plan, link, step) for step in _steps(host, plan, briefing, peers)):
+    bootstrap_config = link.bootstrap_config()
+    if bootstrap_config["seconds_left"] is not None:
+        host.deadline = time.monotonic() + bootstrap_config["seconds_left"] - _TIME_TO_REPORT
+    hide_delivered(host, bootstrap_config["files"])
+    if not all(_take(host, plan, link, step) for step in _steps(host, plan, bootstrap_config, peers)):
         return False
     host.deadline = float("inf")
     # The list of steps alone is not worth a row.
@@ -52,15 +52,15 @@ def boot(host: Host, plan: Plan, link: Link, peers: Peers) -> bool:
     return is_up
 
 
-def _steps(host: Host, plan: Plan, briefing: Briefing, peers: Peers) -> Iterator[Step]:
+def _steps(host: Host, plan: Plan, bootstrap_config: BootstrapConfig, peers: Peers) -> Iterator[Step]:
     def scripts(stage: str, listed: list[Script]) -> Iterator[Step]:
         return (Step(stage, partial(software.run_script, host, script), script["file"]) for script in listed)
 
     if plan["has_cloud_init"]:
         yield Step("cloud_init", partial(software.check_cloud_init, host), "cloud-init")
     yield Step("host name", partial(software.check_host_name, host, plan))
-    yield Step("names", partial(peers.meet, briefing))
-    if values := briefing.get("environment"):
+    yield Step("names", partial(peers.meet, bootstrap_config))
+    if values := bootstrap_config.get("environment"):
         yield Step("environment", partial(software.set_environment, host, values))
     if plan["proxy"]:
         yield Step("proxy", partial(set_up_proxy, host, plan))
@@ -69,7 +69,7 @@ def _steps(host: Host, plan: Plan, briefing: Briefing, peers: Peers) -> Iterator
         yield Step("users", partial(accounts.set_up_accounts, host, plan), "users")
     yield Step("ssh", partial(set_up_logins, host, plan), "ssh")
     if plan["has_files"]:
-        yield Step("files", partial(install_files, host, briefing["files"], plan["daemon"]), "files")
+        yield Step("files", partial(install_files, host, bootstrap_config["files"], plan["daemon"]), "files")
     if local_paths(plan):
         yield Step("disks", partial(set_up_disks, host, plan))
     if plan["mounts"]:

@@ -4,23 +4,25 @@ from __future__ import annotations
 
 from collections.abc import Iterable
 
-from .plan import Card
+from .plan import HostEntry
 
 
-def newest(cards: Iterable[Card]) -> list[Card]:
-    """One card for each node, since each machine replaces the one before."""
-    return list({card["names"][-1]: card for card in sorted(cards, key=lambda card: card["since"])}.values())
+def newest(entries: Iterable[HostEntry]) -> list[HostEntry]:
+    """One entry for each node, since each machine replaces the one before."""
+    return list({entry["names"][-1]: entry for entry in sorted(entries, key=lambda entry: entry["since"])}.values())
 
 
-def reachable(cards: Iterable[Card]) -> list[Card]:
+def reachable(entries: Iterable[HostEntry]) -> list[HostEntry]:
     """Azure hands an address out again. Its last holder is the one that has it."""
-    by_address = {card["address"]: card for card in sorted(newest(cards), key=lambda card: card["since"])}
-    return sorted(by_address.values(), key=lambda card: card["names"])
+    by_address = {entry["address"]: entry for entry in sorted(newest(entries), key=lambda entry: entry["since"])}
+    return sorted(by_address.values(), key=lambda entry: entry["names"])
 
 
-def hosts_lines(cards: list[Card]) -> list[str]:
-    return [" ".join([card["address"], *card["names"]]) for card in cards]
+def hosts_lines(entries: list[HostEntry]) -> list[str]:
+    return [" ".join([entry["address"], *entry["names"]]) for entry in entries]
 
 
-def known_hosts_lines(cards: list[Card]) -> list[str]:
-    return [f"{','.join([*card['names'], card['address']])} {card['host_key']}" for card in cards if card["host_key"]]
+def known_hosts_lines(entries: list[HostEntry]) -> list[str]:
+    return [
+        f"{','.join([*entry['names'], entry['address']])} {entry['host_key']}" for entry in entries if entry["host_key"]
+    ]

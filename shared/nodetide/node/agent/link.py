@@ -14,7 +14,7 @@ from typing import Any
 
 from .blocks import replace_file
 from .host import Found, Host
-from .plan import Briefing, Plan
+from .plan import BootstrapConfig, Plan
 from .proxy import variables
 
 _NETWORK = "/metadata/instance/network?api-version=2021-02-01"
@@ -54,8 +54,10 @@ class Link:
     def claim(self, compute: Any = None) -> dict[str, str]:
         """For an instance of a scale set: the keys that a single VM has in its plan."""
         compute = compute or self.persist(lambda: self.metadata(_COMPUTE))
-        seat = self._until_told("claim", self._plan["token"], {"name": compute["name"], "vm_id": compute["vmId"]})
-        return {"vm": compute["name"], **{key: seat[key] for key in ("node", "url", "token")}}
+        instance_slot = self._until_told(
+            "claim", self._plan["token"], {"name": compute["name"], "vm_id": compute["vmId"]}
+        )
+        return {"vm": compute["name"], **{key: instance_slot[key] for key in ("node", "url", "token")}}
 
     def enrol(self, address: str, host_key: str | None, listens: bool = True) -> None:
         enrolled = self._host.mark("enrolment")
@@ -65,9 +67,9 @@ class Link:
             self._until_told("enrol", self._plan["token"], body)
             enrolled.touch()
 
-    def briefing(self) -> Briefing:
-        briefing: Briefing = self.persist(lambda: self._post("briefing", self._credential, {}))
-        return briefing
+    def bootstrap_config(self) -> BootstrapConfig:
+        bootstrap_config: BootstrapConfig = self.persist(lambda: self._post("briefing", self._credential, {}))
+        return bootstrap_config
 
     def report_ready(self, output: str = "", has_daemon: bool = False) -> bool:
         """Waits until the control plane has committed this. Returns whether it awaits the daemon's registration."""

@@ -38,7 +38,7 @@ def read_plan(folder: Path) -> Plan:
     return plan
 
 
-def take_seat(host: Host, plan: Plan, compute: object = None) -> None:
+def claim_instance_slot(host: Host, plan: Plan, compute: object = None) -> None:
     """An instance of a scale set asks once which node it is."""
     path = host.folder / "seat.json"
     if not path.exists():
@@ -48,7 +48,7 @@ def take_seat(host: Host, plan: Plan, compute: object = None) -> None:
 
 def _serve(host: Host, plan: Plan) -> None:
     if not plan["node"]:
-        take_seat(host, plan)
+        claim_instance_slot(host, plan)
         for path in ("/etc/hostname", "/proc/sys/kernel/hostname"):
             host.path(path).write_text(plan["node"] + "\n")
     link = Link(host, plan)

@@ -16,7 +16,7 @@ from contextlib import suppress
 from . import host_list
 from .blocks import replace_file, write_block
 from .host import Failed, Host
-from .plan import Briefing, Card, Plan
+from .plan import BootstrapConfig, HostEntry, Plan
 
 PORT = 6821
 _SEAL_LENGTH = 64
@@ -38,15 +38,15 @@ class Peers:
             self._socket.bind((address, PORT))
             self._is_bound = True
 
-    def meet(self, briefing: Briefing) -> None:
+    def meet(self, bootstrap_config: BootstrapConfig) -> None:
         if not self._is_bound:
             raise Failed(f"UDP port {PORT} of {self._address} is in use, or that address is not this node's")
-        replace_file(self._host.mark(_KEY), briefing["key"].encode(), 0o600)
-        self._learn([json.loads(briefing["card"]), *(peer["card"] for peer in briefing["peers"])])
+        replace_file(self._host.mark(_KEY), bootstrap_config["key"].encode(), 0o600)
+        self._learn([json.loads(bootstrap_config["card"]), *(peer["card"] for peer in bootstrap_config["peers"])])
         self.listen()
-        waiting = {peer["seal"].encode(): peer["card"]["address"] for peer in briefing["peers"] if peer["seal"]}
-        self._introduce(briefing["card"].encode(), waiting, _FIRST_ROUNDS)
-        later = briefing["card"].encode(), waiting, _LATER_ROUNDS
+        waiting = {peer["seal"].encode(): peer["card"]["address"] for peer in bootstrap_config["peers"] if peer["seal"]}
+        self._introduce(bootstrap_config["card"].encode(), waiting, _FIRST_ROUNDS)
+        later = bootstrap_config["card"].encode(), waiting, _LATER_ROUNDS
         threading.Thread(target=self._introduce, args=later, daemon=True).start()
         found = self._host.attempt(["getent", "ahostsv4", self._plan["node"]]).output
         if self._address not in found.split():
@@ -57,14 +57,14 @@ class Peers:
         self._host.transcript.hide(key)
         threading.Thread(target=self._welcome, args=[key], daemon=True).start()
 
-    def _introduce(self, card: bytes, waiting: dict[bytes, str], rounds: tuple[float, ...]) -> None:
+    def _introduce(self, entry: bytes, waiting: dict[bytes, str], rounds: tuple[float, ...]) -> None:
         """Removes from `waiting` each peer that answers."""
         with socket.socket(socket.AF_INET, socket.SOCK_DGRAM) as outward:
             outward.bind((self._address, 0))
             for seconds in rounds:
                 for seal, address in list(waiting.items()):
                     with suppress(OSError):
-                        outward.sendto(seal + card, (address, PORT))
+                        outward.sendto(seal + entry, (address, PORT))
                     # Answers are taken as they come, or a large cluster's would overflow the socket.
                     for answer, _ in _received(outward, 0):
                         waiting.pop(answer, None)
@@ -86,22 +86,22 @@ class Peers:
             except OSError as error:
                 self._host.transcript.note(f"nodetide: a new node could not be noted: {error}")
 
-    def _learn(self, new: list[Card]) -> None:
-        """The cards stay on disk, so that an idle agent is as small in a large cluster as in a small one."""
+    def _learn(self, new: list[HostEntry]) -> None:
+        """The entries stay on disk, so that an idle agent is as small in a large cluster as in a small one."""
         with self._writing:
             host, store = self._host, self._host.folder / "peers.json"
-            cards = host_list.newest([*(json.loads(store.read_bytes()) if store.exists() else []), *new])
-            replace_file(store, json.dumps(cards).encode(), 0o600)
-            cards = host_list.reachable(cards)
-            write_block(host.path("/etc/hosts"), host_list.hosts_lines(cards))
-            write_block(host.path("/etc/ssh/ssh_known_hosts"), host_list.known_hosts_lines(cards))
+            entries = host_list.newest([*(json.loads(store.read_bytes()) if store.exists() else []), *new])
+            replace_file(store, json.dumps(entries).encode(), 0o600)
+            entries = host_list.reachable(entries)
+            write_block(host.path("/etc/hosts"), host_list.hosts_lines(entries))
+            write_block(host.path("/etc/ssh/ssh_known_hosts"), host_list.known_hosts_lines(entries))
             if self._plan["ssh_between_nodes"]:
-                trusted = (name for card in cards if card["host_key"] for name in card["names"])
+                trusted = (name for entry in entries if entry["host_key"] for name in entry["names"])
                 write_block(host.path("/etc/ssh/shosts.equiv"), trusted)
 
 
-def seal_of(card: bytes, key: bytes) -> str:
-    return hmac.new(key, card, "sha256").hexdigest()
+def seal_of(entry: bytes, key: bytes) -> str:
+    return hmac.new(key, entry, "sha256").hexdigest()
 
 
 def _is_sealed(text: bytes, key: bytes) -> bool:

@@ -100,7 +100,7 @@ class File(TypedDict):
     content: str
 
 
-class Card(TypedDict):
+class HostEntry(TypedDict):
     """How to reach a machine. The first name is the full one, and the last is the node's."""
 
     names: list[str]
@@ -110,12 +110,12 @@ class Card(TypedDict):
 
 
 class Peer(TypedDict):
-    card: Card
-    # Proves our own card to this peer, and to no other. None if its agent does not listen.
+    card: HostEntry
+    # Proves our own host entry to this peer, and to no other. None if its agent does not listen.
     seal: str | None
 
 
-class Briefing(TypedDict):
+class BootstrapConfig(TypedDict):
     # Until the boot deadline. None once the machine has been ready.
     seconds_left: float | None
     files: list[File]

@@ -138,7 +138,7 @@ class ScaleSets:
 
     def _add(self, found: ModelSet) -> None:
         model, instances = self._model, []
-        # An instance that finds no room is left as a failed VM, or is never made.
+        # An instance that finds no capacity is left as a failed VM, or is never made.
         keeps_failed = hashlib.sha256(found.name.encode()).digest()[0] % 2
         for number in range(found.capacity):
             name = f"{found.name}_{hashlib.sha256(f'{found.name} {number}'.encode()).hexdigest()[:8]}"

@@ -1,4 +1,4 @@
-"""The nodes of a replay. The real rules admit them, keep the minimum, and give idle ones back."""
+"""The nodes of a replay. The real rules admit them, keep the minimum, and release idle ones."""
 
 from collections import defaultdict
 from collections.abc import Iterable, Sequence
@@ -75,14 +75,14 @@ class Fleet:
         return None if deadline is None else (deadline - _START).total_seconds()
 
     def inspect(self, nodes: Sequence[str]) -> list[str]:
-        """Returns those that were given back."""
+        """Returns those that were released."""
         draft = self._draft
         draft.tell(facts.Inspected(nodes=nodes))
         leaving = [m for name in nodes for m in draft.records[name].machines if m.state is MachineState.DELETING]
         names, vms = [machine.node for machine in leaving], frozenset(machine.vm for machine in leaving)
         if leaving:
-            absent = facts.Sighting(draft.now + timedelta(seconds=1), "absent")
-            draft.tell(facts.Inspected(nodes=names, sightings=dict.fromkeys(vms, absent)))
+            absent = facts.Observation(draft.now + timedelta(seconds=1), "absent")
+            draft.tell(facts.Inspected(nodes=names, observations=dict.fromkeys(vms, absent)))
             for machine in leaving:
                 self._bill(machine)
             draft.tell(facts.Archived(nodes=names, vms=vms))

@@ -15,7 +15,7 @@ from nodetide.sim.replay.traces import Job
 
 # As Slurm's bf_max_job_test. It also keeps a long queue from making the replay quadratic.
 _BACKFILL_DEPTH = 100
-# Of two things in one instant, the lower comes first. So a node is not given back as a job arrives for it.
+# Of two things in one instant, the lower comes first. So a node is not released as a job arrives for it.
 _ENDS, _BOOTED, _SUBMITTED, _IDLE = range(4)
 
 
@@ -155,6 +155,6 @@ class Scheduler:
             for node in gone:
                 pool.free.remove(node)
                 heapq.heappush(pool.off, number_of(node))
-            # Their room may be what another pool waits for.
+            # Their cores may be what another pool waits for.
             for other in self._pools.values():
                 self._schedule(other)

@@ -8,7 +8,7 @@ from nodetide.core.capacity.offerings import millionths, offerings_of, price_of
 from nodetide.model.config.cluster import ClusterSpec
 from nodetide.model.errors import BadInput
 from nodetide.model.records.cluster import Cluster, SizeFacts
-from nodetide.model.records.ledger import Offering, Room
+from nodetide.model.records.ledger import Offering, Resources
 from nodetide.sim.compute.catalogue import SKUS
 
 # From version 3 on, and in the GPU and HPC families, a size's name has its vCPUs, and then any constrained count.
@@ -28,7 +28,7 @@ class Shape:
 
 
 def cluster_for(spec: ClusterSpec, given_cores: Mapping[str, int]) -> Cluster:
-    """With no scheduler of its own, so that the rules give idle nodes back."""
+    """With no scheduler of its own, so that the rules release idle nodes."""
     pools = {
         name: pool.model_copy(update={"sizes": pool.sizes[:1], "zones": [], "strategy": None})
         for name, pool in spec.pools.items()
@@ -51,7 +51,7 @@ def shapes_of(cluster: Cluster) -> list[Shape]:
     for pool, offering in first.items():
         held = sum(
             (each.room * -(-spec.pools[other].min // each.slots) for other, each in first.items() if other != pool),
-            Room(),
+            Resources(),
         )
         most = [spec.pools[pool].max // offering.slots]
         if spec.limits.max_cores is not None:

@@ -4,7 +4,7 @@ from collections.abc import Callable
 from contextlib import suppress
 from functools import partial
 
-from nodetide.control.context import Plane
+from nodetide.control.context import Context
 from nodetide.control.ports import CloudError, Delivery
 from nodetide.control.triggers import timers
 from nodetide.control.triggers.events import handle_event
@@ -22,7 +22,7 @@ MISFORTUNES = (Crash, Dropped, CloudError)
 class Host:
     """Also control's `Queues`."""
 
-    plane: Plane
+    context: Context
 
     def __init__(self, engine: Engine, odds: Odds) -> None:
         self._engine, self._odds = engine, odds
@@ -67,16 +67,16 @@ class Host:
         for delivery in range(1, LAST_DELIVERY + 1):
             with suppress(*MISFORTUNES):
                 if queue == WORK_QUEUE:
-                    handle_work(self.plane, body, delivery)
+                    handle_work(self.context, body, delivery)
                 else:
-                    handle_event(self.plane, queue, body, delivery)
+                    handle_event(self.context, queue, body, delivery)
                 break
             self._engine.sleep(self._engine.random.choice([5, 30]))
         else:
             self._given_up.setdefault(queue, []).append(body)
         self.events_in_flight -= queue != WORK_QUEUE
 
-    def _each_minute(self, timer: Callable[[Plane], None]) -> None:
+    def _each_minute(self, timer: Callable[[Context], None]) -> None:
         self._engine.start(partial(self._each_minute, timer), 60)
         with suppress(*MISFORTUNES):
-            timer(self.plane)
+            timer(self.context)

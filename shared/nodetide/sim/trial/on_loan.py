@@ -23,7 +23,7 @@ class OnLoan(Site):
         self._ever_held: set[str] = set()
 
     def act(self) -> None:
-        if self.random.random() < 0.2 and (node := self.random.choice([None, *self.seated_nodes()])):
+        if self.random.random() < 0.2 and (node := self.random.choice([None, *self.nodes_with_machines()])):
             self.stage.post("node-health", unhealthy=node)
         else:
             self._ask()
@@ -35,8 +35,8 @@ class OnLoan(Site):
     def _ask(self) -> None:
         self._open_requests += 1
         event = self.stage.post("scale-up", pool=self.pool_name, count=self.random.randint(1, 9), lend=True)
-        document, plane, cluster = json.loads(event_bytes(event)), self.stage.plane, self.stage.spec.name
-        progress = self.stage.persist(lambda: lending.ask(plane, cluster, document, dry_run=False))
+        document, context, cluster = json.loads(event_bytes(event)), self.stage.context, self.stage.spec.name
+        progress = self.stage.persist(lambda: lending.ask(context, cluster, document, dry_run=False))
         while progress.state == "running":
             self.engine.sleep(_POLL_SECONDS)
             (progress,) = self.stage.persist(lambda: list(lending.progress_of(self._records(), [event.id])))
@@ -65,4 +65,4 @@ class OnLoan(Site):
         self.stage.post("scale-down", returned=True, vms=[vm])
 
     def _records(self) -> ClusterRecords:
-        return ClusterRecords(self.stage.plane, self.stage.spec.name)
+        return ClusterRecords(self.stage.context, self.stage.spec.name)

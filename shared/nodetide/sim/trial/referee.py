@@ -24,7 +24,7 @@ class Referee:
         self.kept_until: dict[str, float] = {}
         # Nodes that an admin has forced down.
         self.forced: set[str] = set()
-        # Azure made these long after any call for them had timed out, when their room had been given away.
+        # Azure made these long after any call for them had timed out, when their capacity had gone to others.
         self.beyond_all_margins: set[str] = set()
         self.machines: dict[str, Machine] = {}
 
@@ -32,7 +32,7 @@ class Referee:
         return next((machine for machine in self.machines.values() if machine.name_in_azure == vm.name), None)
 
     def node_of(self, vm: ModelVm) -> str:
-        """An instance that has no seat counts under its own name."""
+        """An instance that is not bound counts under its own name."""
         machine = self.machine_of(vm)
         return machine.node if machine else vm.tags.get(NODE_TAG, vm.name)
 
@@ -49,11 +49,14 @@ class Referee:
     def check_vms(self) -> None:
         vms = [vm for vm in self.ours() if not {vm.name, vm.scale_set} & self.beyond_all_margins]
         living = [machine for machine in self.machines.values() if machine.state is not MachineState.GONE]
-        named, free_seats = {m.name_in_azure for m in living}, Counter(m.scale_set for m in living if m.awaits_instance)
+        named, free_instance_slots = (
+            {m.name_in_azure for m in living},
+            Counter(m.scale_set for m in living if m.awaits_instance),
+        )
         for vm in (each for each in vms if each.name not in named):
-            if not free_seats[vm.scale_set]:
+            if not free_instance_slots[vm.scale_set]:
                 raise Broken(f"Promise 1: {vm.name} exists, and has no live record.")
-            free_seats[vm.scale_set] -= 1
+            free_instance_slots[vm.scale_set] -= 1
         if len(named) < len(living):
             raise Broken("Promise 5: two machines have one instance.")
         limits = self.spec.limits

@@ -12,7 +12,7 @@ from nodetide.control.triggers.poison_messages import collect_given_up
 from nodetide.model.config.cluster import ClusterSpec
 from nodetide.model.config.cluster_checks import parse_cluster
 from nodetide.model.records import rows
-from nodetide.model.records.ledger import Room
+from nodetide.model.records.ledger import Resources
 from nodetide.model.records.nodes import MachineState
 from nodetide.model.records.scale_sets import ScaleSet
 from nodetide.sim.compute.catalogue import SKUS
@@ -136,7 +136,7 @@ def _unsettled(stage: Stage) -> str | None:
         if faulty := [
             letter.cause for letter in letters if "dropped" not in letter.cause and "died" not in letter.cause
         ]:
-            raise Broken(f"A message was set aside for no fault that was injected: {faulty[0]}")
+            raise Broken(f"A message was dead-lettered for no fault that was injected: {faulty[0]}")
         stage.engine.tell(f"admin: replays {len(letters)} dead letters")
         replay(stage.unexposed, [letter.id for letter in letters])
     records = stage.records()
@@ -145,14 +145,14 @@ def _unsettled(stage: Stage) -> str | None:
         raise Broken(f"Promise 4: request {overdue[0]} is still running, minutes after its deadline.")
     machines = [machine for node in records.whole_state().nodes.values() for machine in node.machines]
     nodes, pool = queries.views_of(records.whole_state(), every_machine=False), records.state().ledger.pools.get("cpu")
-    # Renewal rests until a new machine has been seen to boot.
+    # Replacement rests until a new machine has been seen to boot.
     may_stay_outdated = pool and (pool.boot_failures or pool.unreplaced)
     sets = {found.name for found in records.scan(rows.SCALE_SETS, ScaleSet)}
     causes = {
         "events under way": stage.host.events_in_flight or letters,
         "requests running": running,
         "machines in motion": any(machine.state is not MachineState.READY for machine in machines),
-        "ill or outdated nodes": any(n.state != "ready" or (n.outdated and not may_stay_outdated) for n in nodes),
+        "unhealthy or outdated nodes": any(n.state != "ready" or (n.outdated and not may_stay_outdated) for n in nodes),
         "records of VMs that are lost": any(not stage.referee.is_alive(machine.name_in_azure) for machine in machines),
         "VMs that came after their record": {vm.name for vm in stage.referee.ours()}
         - {m.name_in_azure for m in machines},
@@ -169,5 +169,5 @@ def _check_end(stage: Stage) -> None:
             raise Broken(f"Promise 4: request {request.id} is {request.state}, and has no reason.")
     ledger, cores = stage.records().state().ledger, sum(SKUS[vm.size.lower()].vcpus for vm in stage.referee.ours())
     extra = sum(pool.extra_slots + pool.extra_draining for pool in ledger.pools.values())
-    if (ledger.held.cores, ledger.leaving, ledger.grants, extra) != (cores, Room(), [], 0):
+    if (ledger.held.cores, ledger.leaving, ledger.grants, extra) != (cores, Resources(), [], 0):
         raise Broken(f"Promise 3: the VMs have {cores} cores, and the ledger says {ledger!r}.")

@@ -34,26 +34,26 @@ class Site(ABC):
     def nodes_with_vms(self) -> list[str]:
         return sorted(map(self.referee.node_of, self.referee.ours()))
 
-    def seated_nodes(self) -> list[str]:
+    def nodes_with_machines(self) -> list[str]:
         return [node for node in self.nodes_with_vms() if node in self.names]
 
     def some_nodes(self) -> set[str]:
         return set(self.random.sample(self.names, self.random.randint(1, 3)))
 
     def admin_acts(self) -> None:
-        plane, cluster, node = self.stage.plane, self.stage.spec.name, self.random.choice(self.names)
-        node = self.random.choice([node, *self.seated_nodes() * 2])
+        context, cluster, node = self.stage.context, self.stage.spec.name, self.random.choice(self.names)
+        node = self.random.choice([node, *self.nodes_with_machines() * 2])
         match self.random.choice(["up", "up", "down", "down", "force", "keep"]):
             case "up":
                 whole, count = self.random.random() < 0.3, self.random.randint(1, 3)
                 self.engine.tell(f"admin: up {count}{', all or nothing' * whole}")
                 up = Up(id=self.engine.unique_id(), pool=self.pool_name, count=count, all_or_nothing=whole)
-                self.stage.persist(lambda: commands.up(plane, cluster, up))
+                self.stage.persist(lambda: commands.up(context, cluster, up))
             case "keep" if node not in self._given_back:
                 self.engine.tell(f"admin: keep {node}")
                 until, keep = self.engine.seconds + 90, Keep.model_validate({"nodes": node, "duration": "90s"})
                 with suppress(Refused):
-                    records = self.stage.persist(lambda: commands.keep(plane, cluster, keep))
+                    records = self.stage.persist(lambda: commands.keep(context, cluster, keep))
                     if node not in self._given_back and (machine := records.state([node]).nodes[node].machine):
                         self.referee.kept_until[machine.vm] = until
             case verb:
@@ -63,7 +63,7 @@ class Site(ABC):
                     vm: t for vm, t in self.referee.kept_until.items() if not vm.startswith(node)
                 }
                 self.referee.forced |= {node} if verb == "force" else set()
-                self.stage.persist(lambda: commands.down(plane, cluster, Down(nodes={node}, force=verb == "force")))
+                self.stage.persist(lambda: commands.down(context, cluster, Down(nodes={node}, force=verb == "force")))
 
     def change_image(self) -> None:
         spec, image = self.stage.spec, f"a:b:c:{self.engine.unique_id()}"
@@ -71,7 +71,7 @@ class Site(ABC):
         launch = self.random.choice(["single", "bulk"])
         self.engine.tell(f"admin: applies image {image}, with launch {launch}")
         pools = {self.pool_name: self.pool.model_copy(update={"image": image, "launch": launch})}
-        self.stage.persist(lambda: apply_cluster(self.stage.plane, spec.model_copy(update={"pools": pools})))
+        self.stage.persist(lambda: apply_cluster(self.stage.context, spec.model_copy(update={"pools": pools})))
 
     def run_a_job(self) -> None:
         """Without a scheduler to close nodes, a job is safe once its busy report is on record."""

@@ -8,11 +8,11 @@ from functools import partial
 from typing import Any, Literal, cast
 
 from nodetide.control.admin.clusters import apply_cluster
-from nodetide.control.context import Plane
+from nodetide.control.context import Context
 from nodetide.control.engine.store import ClusterRecords
 from nodetide.control.ports import Out
-from nodetide.control.triggers.agents import AgentCall, Unauthorised, check_set_token, seat_for
-from nodetide.model.api.views import Claim, Enrolment, Report, Seat
+from nodetide.control.triggers.agents import AgentCall, Unauthorised, check_set_token, instance_slot_for
+from nodetide.model.api.views import Claim, Enrolment, InstanceSlot, Report
 from nodetide.model.config.cluster import ClusterSpec
 from nodetide.model.messages import events, signing
 from nodetide.node.cloud_init import plan_in
@@ -41,16 +41,18 @@ class Stage:
         ports = {"store": self._store, "history": MemoryStore(), "queues": self.host}
         ports["cloud"] = WatchedCloud(self.cloud, self.referee)
         settings: dict[str, Any] = {"deployment": "simulation", "api_url": "", "metadata_url": "", "admin_token": ""}
-        plane = partial(Plane, runtime=engine, secret="s" * 32, **settings)
-        self.plane = plane(**cast(Any, {name: Exposed(engine, self.odds, name, port) for name, port in ports.items()}))
+        context = partial(Context, runtime=engine, secret="s" * 32, **settings)
+        self.context = context(
+            **cast(Any, {name: Exposed(engine, self.odds, name, port) for name, port in ports.items()})
+        )
         # For looking at the records from outside, in no time.
-        self.unexposed = plane(**cast(Any, ports))
-        self.host.plane = self.plane
+        self.unexposed = context(**cast(Any, ports))
+        self.host.context = self.context
         # When each VM that runs its daemon booted.
         self.daemons: dict[str, float] = {}
         self._booted: set[tuple[str, float]] = set()
         apply_cluster(self.unexposed, spec)
-        self.key = self.plane.head_key(self.records().cluster())
+        self.key = self.context.head_key(self.records().cluster())
 
     def records(self) -> ClusterRecords:
         return ClusterRecords(self.unexposed, self.spec.name)
@@ -101,7 +103,7 @@ class Stage:
         def call(status: Literal["enrol", "ready", "started", "failed", "evicted", "unhealthy", "healthy"]) -> str:
             if not is_running():
                 return "stop"
-            agent = AgentCall(self.plane, *settings["url"].split("/")[-3:])
+            agent = AgentCall(self.context, *settings["url"].split("/")[-3:])
             if status != "enrol":
                 agent.check_credential(credential)
                 return agent.report(Report(status=status, has_daemon=True)).next
@@ -109,19 +111,19 @@ class Stage:
             digest = hashlib.sha256(credential.encode()).hexdigest()
             return agent.enrol(Enrolment.model_validate({"credential_digest": digest, "address": vm.address})).next
 
-        def claim() -> Seat:
+        def claim() -> InstanceSlot:
             if not is_running() or vm.scale_set is None:
-                return Seat(next="stop")
-            check_set_token(self.plane, self.spec.name, vm.scale_set, settings["token"])
-            return seat_for(self.plane, self.spec.name, vm.scale_set, Claim(name=vm.name, vm_id=vm.vm_id))
+                return InstanceSlot(next="stop")
+            check_set_token(self.context, self.spec.name, vm.scale_set, settings["token"])
+            return instance_slot_for(self.context, self.spec.name, vm.scale_set, Claim(name=vm.name, vm_id=vm.vm_id))
 
         with suppress(Unauthorised):
             if vm.scale_set:
-                while (seat := self.persist(claim)).next == "wait":
+                while (instance_slot := self.persist(claim)).next == "wait":
                     self.engine.sleep(_AGENT_PAUSE)
-                if not (seat.url and seat.token):
+                if not (instance_slot.url and instance_slot.token):
                     return
-                settings["url"], settings["token"] = seat.url, seat.token
+                settings["url"], settings["token"] = instance_slot.url, instance_slot.token
             for status in ("enrol", "ready"):
                 while (verdict := self.persist(partial(call, status))) == "wait":
                     self.engine.sleep(_AGENT_PAUSE)

@@ -15,7 +15,7 @@ from nodetide.sim.compute.vm import ModelVm
 from nodetide.sim.trial.chaos import LONGEST_STALL
 from nodetide.sim.trial.stage import Stage
 
-_KINDS = ["shortage"] * 4 + ["mishap"] * 6 + ["loss", "illness"] * 3
+_KINDS = ["shortage"] * 4 + ["mishap"] * 6 + ["loss", "unhealthy"] * 3
 _KINDS += ["quota", "throttle", "image", "lock", "cut", "relief"]
 _FAR_TOO_LATE = 500
 
@@ -25,7 +25,7 @@ def add_strangers(stage: Stage) -> None:
     spec, (pool,) = stage.spec, stage.spec.pools
     offering = offerings_of(stage.records().cluster(), pool)[0]
     vm = NewVm("theirs", "theirs", spec.azure, offering, spec.pools[pool].image, spec.ssh_public_key, {}, "")
-    tags = {DEPLOYMENT_TAG: stage.plane.deployment, CLUSTER_TAG: spec.name, NODE_TAG: next(spec.node_names(pool))}
+    tags = {DEPLOYMENT_TAG: stage.context.deployment, CLUSTER_TAG: spec.name, NODE_TAG: next(spec.node_names(pool))}
     for stranger in (vm, replace(vm, name="unrecorded", tags=tags)):
         stage.referee.strangers.add(stranger.name)
         stage.cloud.put(spec.azure.subscription, spec.azure.resource_group, stranger.name, vm_body(stranger))
@@ -73,11 +73,14 @@ def _inject(stage: Stage) -> str:
         case "lock":
             faults.is_locked = True
             return "deletions are refused"
-        case "illness":
-            ill, is_ill = [vm for vm in stage.referee.ours() if random.random() < 0.7], random.random() < 0.8
-            for vm in ill:
-                vm.has_lost_memory = is_ill
-            return f"{', '.join(vm.name for vm in ill)} {'fail' if is_ill else 'pass'} their health checks"
+        case "unhealthy":
+            unhealthy, is_unhealthy = (
+                [vm for vm in stage.referee.ours() if random.random() < 0.7],
+                random.random() < 0.8,
+            )
+            for vm in unhealthy:
+                vm.has_lost_memory = is_unhealthy
+            return f"{', '.join(vm.name for vm in unhealthy)} {'fail' if is_unhealthy else 'pass'} their health checks"
         case "loss" if vms := [vm for vm in stage.referee.ours() if vm.provisioning == "Succeeded"]:
             vm, how = random.choice(vms), random.choice(["evicted after notice", "deleted", "stopped"])
             stage.engine.tell(f"fault: {vm.name} is about to be lost")

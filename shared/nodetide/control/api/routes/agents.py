@@ -5,21 +5,21 @@ from typing import Annotated
 from fastapi import APIRouter, Depends
 from fastapi.responses import JSONResponse
 
-from nodetide.control.api.access import Bearer, ThePlane
-from nodetide.control.triggers.agents import AgentCall, check_set_token, seat_for
-from nodetide.model.api.views import Claim, Enrolment, Report, Seat, Verdict
+from nodetide.control.api.access import Bearer, TheContext
+from nodetide.control.triggers.agents import AgentCall, check_set_token, instance_slot_for
+from nodetide.model.api.views import Claim, Enrolment, InstanceSlot, Report, Verdict
 
 router = APIRouter(prefix="/agents/{cluster}", tags=["for agents"])
 
 
-def _with_token(token: Bearer, plane: ThePlane, cluster: str, node: str, vm: str) -> AgentCall:
-    call = AgentCall(plane, cluster, node, vm)
+def _with_token(token: Bearer, context: TheContext, cluster: str, node: str, vm: str) -> AgentCall:
+    call = AgentCall(context, cluster, node, vm)
     call.check_token(token)
     return call
 
 
-def _with_credential(credential: Bearer, plane: ThePlane, cluster: str, node: str, vm: str) -> AgentCall:
-    call = AgentCall(plane, cluster, node, vm)
+def _with_credential(credential: Bearer, context: TheContext, cluster: str, node: str, vm: str) -> AgentCall:
+    call = AgentCall(context, cluster, node, vm)
     call.check_credential(credential)
     return call
 
@@ -31,7 +31,7 @@ def enrol(call: Annotated[AgentCall, Depends(_with_token)], enrolment: Enrolment
 
 @router.post("/{node}/{vm}/briefing", response_model=None)
 def briefing(call: Annotated[AgentCall, Depends(_with_credential)]) -> JSONResponse:
-    return JSONResponse(call.briefing())
+    return JSONResponse(call.bootstrap_config())
 
 
 @router.post("/{node}/{vm}/report")
@@ -39,10 +39,10 @@ def report(call: Annotated[AgentCall, Depends(_with_credential)], report: Report
     return call.report(report)
 
 
-def _with_set_token(token: Bearer, plane: ThePlane, cluster: str, scale_set: str) -> None:
-    check_set_token(plane, cluster, scale_set, token)
+def _with_set_token(token: Bearer, context: TheContext, cluster: str, scale_set: str) -> None:
+    check_set_token(context, cluster, scale_set, token)
 
 
 @router.post("/sets/{scale_set}/claim", dependencies=[Depends(_with_set_token)])
-def claim(plane: ThePlane, cluster: str, scale_set: str, claim: Claim) -> Seat:
-    return seat_for(plane, cluster, scale_set, claim)
+def claim(context: TheContext, cluster: str, scale_set: str, claim: Claim) -> InstanceSlot:
+    return instance_slot_for(context, cluster, scale_set, claim)

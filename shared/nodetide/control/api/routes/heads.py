@@ -4,12 +4,12 @@ from typing import Annotated, Any
 
 from fastapi import APIRouter, Body, Depends
 
-from nodetide.control.api.access import Bearer, ThePlane
+from nodetide.control.api.access import Bearer, TheContext
 from nodetide.control.engine.store import ClusterRecords, UnknownCluster
 from nodetide.control.schedulers import lending
 from nodetide.control.schedulers.overview import overview
 from nodetide.control.triggers.agents import Unauthorised, same_secret
-from nodetide.control.triggers.bootstrap import cards
+from nodetide.control.triggers.bootstrap import host_entries
 from nodetide.model.api.head_views import Holdings, HostView, Names, Overview, Progress, Recall
 from nodetide.model.api.layout import Layout
 from nodetide.model.config.setup import Setup
@@ -18,10 +18,10 @@ from nodetide.model.keys import head_token
 router = APIRouter(prefix="/heads/{cluster}", tags=["for head nodes"])
 
 
-def _with_key(token: Bearer, plane: ThePlane, cluster: str) -> ClusterRecords:
+def _with_key(token: Bearer, context: TheContext, cluster: str) -> ClusterRecords:
     try:
-        records = ClusterRecords(plane, cluster)
-        keys = plane.head_keys(records.cluster()).values()
+        records = ClusterRecords(context, cluster)
+        keys = context.head_keys(records.cluster()).values()
     except UnknownCluster:
         raise Unauthorised from None
     if not any(same_secret(token, head_token(key)) for key in keys):
@@ -34,7 +34,7 @@ Records = Annotated[ClusterRecords, Depends(_with_key)]
 
 @router.get("/hosts")
 def list_hosts(records: Records) -> list[HostView]:
-    return [HostView(**card) for card in cards(records)]
+    return [HostView(**card) for card in host_entries(records)]
 
 
 @router.get("/overview")
@@ -56,7 +56,7 @@ def show_layout(records: Records) -> Layout:
 
 @router.post("/requests")
 def ask(records: Records, event: Annotated[Any, Body()], dry_run: bool = False) -> Progress:
-    return lending.ask(records.plane, records.name, event, dry_run)
+    return lending.ask(records.context, records.name, event, dry_run)
 
 
 @router.post("/progress")
@@ -66,7 +66,7 @@ def tell_progress(records: Records, requests: Names) -> list[Progress]:
 
 @router.post("/borrow")
 def borrow(records: Records, vms: Names) -> None:
-    lending.borrow(records.plane, records.name, vms.names)
+    lending.borrow(records.context, records.name, vms.names)
 
 
 @router.post("/recalls")

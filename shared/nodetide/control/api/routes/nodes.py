@@ -5,7 +5,7 @@ from typing import Annotated
 from fastapi import Query
 
 from nodetide.control.admin import commands
-from nodetide.control.api.access import ClusterName, Records, ThePlane
+from nodetide.control.api.access import ClusterName, Records, TheContext
 from nodetide.control.api.guard import changes, guarded_router, reads
 from nodetide.control.api.listing import Pager
 from nodetide.control.reports import queries
@@ -56,32 +56,32 @@ def list_requests(
 
 
 @router.post("/up", openapi_extra=changes("operator", "up"))
-def up(plane: ThePlane, cluster: ClusterName, body: views.Up) -> views.RequestView:
+def up(context: TheContext, cluster: ClusterName, body: views.Up) -> views.RequestView:
     """Starts more nodes. A repeated `id` is the same request."""
-    return queries.request_view(commands.up(plane, cluster, body))
+    return queries.request_view(commands.up(context, cluster, body))
 
 
 @router.post("/cancel", openapi_extra=changes("operator", "cancel"))
-def cancel(plane: ThePlane, cluster: ClusterName, body: views.Cancel) -> views.RequestView:
+def cancel(context: TheContext, cluster: ClusterName, body: views.Cancel) -> views.RequestView:
     """Ends a running request. Its ready nodes stay, unless it was all or nothing."""
-    return queries.request_view(commands.cancel(plane, cluster, body.id))
+    return queries.request_view(commands.cancel(context, cluster, body.id))
 
 
 @router.post("/down", openapi_extra=changes("operator", "down"))
-def down(plane: ThePlane, cluster: ClusterName, body: views.Down) -> list[views.NodeView]:
+def down(context: TheContext, cluster: ClusterName, body: views.Down) -> list[views.NodeView]:
     """Drains the nodes, and then deletes their machines."""
-    return queries.views_of(commands.down(plane, cluster, body).state(body.nodes))
+    return queries.views_of(commands.down(context, cluster, body).state(body.nodes))
 
 
 @router.post("/keep", openapi_extra=changes("operator", "keep"))
-def keep(plane: ThePlane, cluster: ClusterName, body: views.Keep) -> list[views.NodeView]:
-    return queries.views_of(commands.keep(plane, cluster, body).state(body.nodes))
+def keep(context: TheContext, cluster: ClusterName, body: views.Keep) -> list[views.NodeView]:
+    return queries.views_of(commands.keep(context, cluster, body).state(body.nodes))
 
 
 @router.post("/replace", openapi_extra=changes("operator", "replace"))
-def replace(plane: ThePlane, cluster: ClusterName, body: views.Replace) -> list[views.NodeView]:
+def replace(context: TheContext, cluster: ClusterName, body: views.Replace) -> list[views.NodeView]:
     """Gives the nodes fresh machines, each when its jobs have ended."""
-    return queries.views_of(commands.replace(plane, cluster, body).state(body.nodes))
+    return queries.views_of(commands.replace(context, cluster, body).state(body.nodes))
 
 
 @router.get("/why", openapi_extra=reads())

@@ -4,14 +4,14 @@ from typing import Annotated
 
 from fastapi import Query
 
-from nodetide.control.api.access import Records, TheCaller, ThePlane
+from nodetide.control.api.access import Records, TheCaller, TheContext
 from nodetide.control.api.audit_log import entries_between
 from nodetide.control.api.guard import guarded_router, reads
 from nodetide.control.api.listing import Pager, Period
 from nodetide.control.engine.store import ClusterRecords
 from nodetide.control.reports.costs import Split, cost_report, usage_series
 from nodetide.control.reports.history import machines_between
-from nodetide.control.reports.summary import last_census, metered_clusters
+from nodetide.control.reports.summary import last_summary, metered_clusters
 from nodetide.model.api.reports import CostReport, HistoryEntry, UsageSeries
 from nodetide.model.hostlist import expand
 from nodetide.model.records import rows
@@ -40,24 +40,24 @@ def list_history(
 
 @router.get("/clusters/{cluster}/cost", openapi_extra=reads())
 def show_cost(records: Records, period: Period, by: Split = "size") -> CostReport:
-    return cost_report(records.plane, [_known(records).name], *period, by)
+    return cost_report(records.context, [_known(records).name], *period, by)
 
 
 @router.get("/clusters/{cluster}/usage", openapi_extra=reads())
 def show_usage(records: Records, period: Period) -> UsageSeries:
     """Nodes and cost over time."""
-    return usage_series(records.plane, _known(records).name, *period)
+    return usage_series(records.context, _known(records).name, *period)
 
 
 @router.get("/cost", openapi_extra=reads())
-def show_all_cost(plane: ThePlane, caller: TheCaller, period: Period, by: Split = "size") -> CostReport:
+def show_all_cost(context: TheContext, caller: TheCaller, period: Period, by: Split = "size") -> CostReport:
     """Of deleted clusters too."""
-    return cost_report(plane, [name for name in metered_clusters(plane) if caller.may("viewer", name)], *period, by)
+    return cost_report(context, [name for name in metered_clusters(context) if caller.may("viewer", name)], *period, by)
 
 
 @router.get("/audit", openapi_extra=reads())
 def list_audit(
-    plane: ThePlane,
+    context: TheContext,
     caller: TheCaller,
     period: Period,
     pager: Pager,
@@ -67,7 +67,7 @@ def list_audit(
 ) -> list[AuditEntry]:
     visible = (
         each
-        for each in entries_between(plane, *period)
+        for each in entries_between(context, *period)
         if caller.may("viewer", each.cluster) or each.who_id == caller.id
     )
     theirs = (each for each in visible if who in (None, each.who, each.who_id) and action in (None, each.action))
@@ -76,6 +76,6 @@ def list_audit(
 
 def _known(records: ClusterRecords) -> ClusterRecords:
     """A deleted cluster still has a past."""
-    if last_census(records.plane, records.name) is None:
+    if last_summary(records.context, records.name) is None:
         records.cluster()
     return records
