@@ -258,11 +258,12 @@ def test_the_shared_token_gives_an_instance_only_its_own_machine(issuer):
     world.wait(4)
     assert [claim(other, wrong).status_code for wrong in (own.vm_id, "")] == [401, 401]
     assert world.nodes()[claim(own, own.vm_id).json()["node"]].vm == own.name
-    world.claim(own)
+    world.agent(own).claim()
     world.enrol(own)
     assert claim(own, own.vm_id).status_code == 401
     assert instance_slot_for(world.context, "lab", own.scale_set, Claim(name="stranger", vm_id="")).next == "stop"
-    world.seats[other.name] = world.claim(other).model_copy(update={"token": plan_in(other.custom_data)["token"]})
+    world.agent(other).claim()
+    world.agent(other).token = plan_in(other.custom_data)["token"]
     with pytest.raises(Unauthorised):
         world.enrol(other)
 

@@ -132,7 +132,10 @@ def test_a_requests_tags_and_values_reach_each_of_its_machines_even_after_a_fall
     lend(world, 1, tags={"rc_account": "risk"}, environment={"desk": "a b"})
     (vm,) = world.vms()
     world.enrol(vm)
-    assert (vm.tags["rc_account"], world.agent_of(vm).bootstrap_config()["environment"]) == ("risk", {"desk": "a b"})
+    assert (vm.tags["rc_account"], world.agent(vm).signed_in().bootstrap_config()["environment"]) == (
+        "risk",
+        {"desk": "a b"},
+    )
     assert (world.requests()[0].tags, world.requests()[0].environment) == ({"rc_account": "risk"}, {"desk": "a b"})
 
 

@@ -8,12 +8,14 @@ from hypothesis.stateful import RuleBasedStateMachine, initialize, invariant, pr
 
 from nodetide.control.admin import commands
 from nodetide.control.admin.clusters import Refused
+from nodetide.core.capacity.breaker import FAILURES_IN_A_ROW, LONGEST_PAUSE
 from nodetide.model.api.views import Replace
 from nodetide.model.errors import NotFound
 from nodetide.model.hostlist import fold
 from nodetide.sim.compute.catalogue import SKUS
 from nodetide.sim.compute.faults import Shortage
-from tests.support.world import Crash, World
+from nodetide.sim.harness import Crash
+from tests.support.world import World
 
 MAX, MAX_CORES, MAX_COST = 5, 14, 1.0
 PRICES = {"Standard_D4s_v5": 0.3, "Standard_D2s_v5": 0.2}
@@ -128,6 +130,8 @@ class Cluster(RuleBasedStateMachine):
                 world.deliver(message)
             world.post("node-health", idle=f"lab-cpu-[1-{MAX}]")
             world.wait(600, step=10)
+            if world.records().state().ledger.of_pool("cpu").boot_failures >= FAILURES_IN_A_ROW:
+                world.wait(int(LONGEST_PAUSE.total_seconds()) + 120, step=10)
             assert all(request.state == "complete" or request.reason for request in world.requests())
             assert all(request.state != "running" for request in world.requests())
             assert list(world.states().values()) == ["ready"] * self.minimum

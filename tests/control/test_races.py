@@ -12,7 +12,8 @@ from nodetide.control.triggers.work import handle_work
 from nodetide.control.turnstile import Turnstile
 from nodetide.core.machines.lifecycle import LEASE, LEASE_MARGIN
 from nodetide.model.messages.work import WorkMessage
-from tests.support.world import Crash, World
+from nodetide.sim.harness import Crash
+from tests.support.world import World
 
 PAST_ALL_DOUBT = int((LEASE + LEASE_MARGIN).total_seconds()) + 15
 

@@ -9,7 +9,8 @@ from nodetide.control.admin import backups
 from nodetide.deploy.backup_file import origin_of, rows_in, write_backup
 from nodetide.model.errors import BadInput
 from nodetide.model.records import rows
-from tests.support.world import Crash, World
+from nodetide.sim.harness import Crash
+from tests.support.world import World
 
 RELEASED = sorted(Path(__file__).with_name("formats").glob("backup-*.jsonl"))
 

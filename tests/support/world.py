@@ -1,50 +1,30 @@
 """The real control code with one cluster, in memory and on a virtual clock."""
 
 import dataclasses
-import hashlib
 from contextlib import suppress
 from datetime import timedelta
 from itertools import count
 
 from nodetide.control.admin import commands
 from nodetide.control.admin.clusters import apply_cluster
-from nodetide.control.context import Context
 from nodetide.control.engine.store import ClusterRecords
 from nodetide.control.reports import queries
 from nodetide.control.reports.status import status_of
 from nodetide.control.reports.why import why
 from nodetide.control.triggers import timers
-from nodetide.control.triggers.agents import AgentCall, Unauthorised, check_set_token, instance_slot_for
+from nodetide.control.triggers.agents import Unauthorised
 from nodetide.control.triggers.events import handle_event
 from nodetide.control.triggers.work import handle_work
 from nodetide.model import names
-from nodetide.model.api.views import Claim, Down, Enrolment, Keep, Report, Up
+from nodetide.model.api.views import Down, Keep, Report, Up
 from nodetide.model.hostlist import expand
 from nodetide.model.messages import events, signing
 from nodetide.model.messages.replies import Reply
 from nodetide.model.records import rows
-from nodetide.node.cloud_init import plan_in
 from nodetide.sim.compute.cloud import CloudModel
+from nodetide.sim.harness import TIMERS, Crash, ModelAgent, context_of, signed
 from nodetide.sim.memory import MemoryQueues, MemoryStore, ModelCloud, VirtualRuntime
 from tests.support import clusters
-
-
-class Crash(BaseException):
-    """The function's process dies here."""
-
-
-class Watched:
-    """A port that lets the test step in before each call."""
-
-    def __init__(self, label, port, world):
-        self._label, self._port, self._world = label, port, world
-
-    def __getattr__(self, method):
-        def call(*arguments, **options):
-            self._world.before_call(f"{self._label}.{method}")
-            return getattr(self._port, method)(*arguments, **options)
-
-        return call
 
 
 class World:
@@ -53,20 +33,10 @@ class World:
         self.cloud = CloudModel(lambda: self.runtime.now().timestamp())
         self.store, self.queues = MemoryStore(), MemoryQueues(self.runtime)
         self.calls, self.daemons, self._interruptions = [], set(), []
-        self.agents_run, self.seats = True, {}
+        self.agents_run, self._agents = True, {}
         self._ids = count(1)
-        self.context = Context(
-            store=Watched("store", self.store, self),
-            history=Watched("history", MemoryStore(), self),
-            queues=Watched("queues", self.queues, self),
-            cloud=Watched("cloud", ModelCloud(self.cloud), self),
-            runtime=self.runtime,
-            deployment="test",
-            api_url="http://127.0.0.1/api/v1",
-            metadata_url="http://127.0.0.1",
-            secret="s" * 32,
-            admin_token="a" * 32,
-        )
+        ports = {"store": self.store, "history": MemoryStore(), "queues": self.queues, "cloud": ModelCloud(self.cloud)}
+        self.context = context_of(self.runtime, ports, before=self.before_call)
         # Every VM that Azure was asked for, as its size, any zone, and "spot" if it is.
         self.tried = []
         self._put, self.cloud.put = self.cloud.put, self._noting_put
@@ -94,7 +64,8 @@ class World:
     def stop_interrupting(self):
         self._interruptions.clear()
 
-    def before_call(self, name):
+    def before_call(self, port, method):
+        name = f"{port}.{method}"
         self.calls.append(name)
         for entry in self._interruptions:
             if name.startswith(entry[0]):
@@ -113,7 +84,7 @@ class World:
         self.runtime.time += timedelta(milliseconds=1)
         document = {"type": f"nodetide.{kind}", "id": id or f"event-{next(self._ids)}", "data": data}
         event = events.complete_event(document, "lab", self.runtime.now() - timedelta(seconds=ago))
-        return event.queue, signing.sign(events.event_bytes(event), "event", "lab", self.key).encode()
+        return event.queue, signed(event, self.key).encode()
 
     def deliver(self, message):
         with suppress(Crash):
@@ -156,7 +127,7 @@ class World:
             before = self.runtime.now().timestamp()
             self.runtime.time += timedelta(seconds=step)
             self.cloud.tick()
-            for offset, timer in ((0, timers.reconcile_clusters), (30, timers.reap_requests)):
+            for offset, timer in TIMERS.items():
                 if (before - offset) // 60 < (before + step - offset) // 60:
                     with suppress(Crash):
                         timer(self.context)
@@ -182,38 +153,21 @@ class World:
     def run_agents(self):
         for vm in [vm for vm in self.cloud.vms.values() if vm.runs_its_agent and vm.name not in self.daemons]:
             with suppress(Crash, Unauthorised):
-                if vm.scale_set and self.claim(vm).next != "proceed":
+                if not self.agent(vm).has_a_node and self.agent(vm).claim().next != "proceed":
                     continue
                 if self.enrol(vm) == "proceed" and self.report(vm) == "proceed":
                     self.daemons.add(vm.name)
 
-    def claim(self, vm):
-        if vm.name in self.seats:
-            return self.seats[vm.name]
-        check_set_token(self.context, "lab", vm.scale_set, plan_in(vm.custom_data)["token"])
-        instance_slot = instance_slot_for(self.context, "lab", vm.scale_set, Claim(name=vm.name, vm_id=vm.vm_id))
-        self.seats |= {vm.name: instance_slot} if instance_slot.node else {}
-        return instance_slot
+    def agent(self, vm):
+        if vm.name not in self._agents:
+            self._agents[vm.name] = ModelAgent(self.context, "lab", vm, credential=f"own-{vm.name}")
+        return self._agents[vm.name]
 
-    def plan_of(self, vm):
-        return dict(self.seats[vm.name]) if vm.scale_set else plan_in(vm.custom_data)
-
-    def enrol(self, vm, credential="own"):
-        call = self._agent_call(vm)
-        call.check_token(self.plan_of(vm)["token"])
-        digest = hashlib.sha256(f"{credential}-{vm.name}".encode()).hexdigest()
-        return call.enrol(Enrolment(credential_digest=digest, address=vm.address, listens=True)).next
+    def enrol(self, vm, credential=None):
+        return self.agent(vm).enrol(credential)
 
     def report(self, vm, status="ready", **more):
-        return self.agent_of(vm).report(Report(status=status, **more)).next
-
-    def agent_of(self, vm):
-        call = self._agent_call(vm)
-        call.check_credential(f"own-{vm.name}")
-        return call
-
-    def _agent_call(self, vm):
-        return AgentCall(self.context, *self.plan_of(vm)["url"].split("/")[-3:])
+        return self.agent(vm).report(Report(status=status, **more))
 
     # What is
 

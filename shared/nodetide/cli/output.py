@@ -15,8 +15,8 @@ from nodetide.model.errors import BadInput, OperationFailed
 
 if TYPE_CHECKING:
     from rich.console import Console
-    from rich.table import Table
 
+    from nodetide.cli.table import Table
     from nodetide.model.api.status import Amount, BackOffView
     from nodetide.model.reasons import Reason
     from nodetide.model.records.history import Log
@@ -98,24 +98,23 @@ def print_csv(headers: Sequence[str], rows: Iterable[Sequence[object]]) -> None:
 
 
 def table_of(headers: Sequence[str], rows: Iterable[Sequence[object]]) -> "Table":
-    from rich.table import Table
     from rich.text import Text
 
-    table = Table(*headers, box=None, padding=(0, 2, 0, 0))
-    for row in rows:
-        table.add_row(*(c if isinstance(c, Text) else Text("-" if c is None else one_line(str(c))) for c in row))
-    for column in table.columns:
-        column.overflow = "fold"
-    return table
+    from nodetide.cli.table import Table
+
+    def text(cell: object) -> Text:
+        return cell if isinstance(cell, Text) else Text("-" if cell is None else one_line(str(cell)))
+
+    return Table(headers, [list(map(text, row)) for row in rows])
 
 
 def print_table(headers: Sequence[str], rows: Iterable[Sequence[object]], when_empty: str) -> None:
     table = table_of(headers, rows)
-    console_on(sys.stdout).print(table) if table.row_count else note(when_empty)
+    console_on(sys.stdout).print(table) if table.rows else note(when_empty)
 
 
-def back_off_table(entries: Sequence["BackOffView"]) -> "Table":
-    rows = [(entry.what, f"{entry.until:%F %T}", in_brief(entry.reason)) for entry in entries]
+def back_off_table(entries: Sequence["BackOffView"], with_messages: bool = True) -> "Table":
+    rows = [(e.what, f"{e.until:%F %T}", in_brief(e.reason) if with_messages else e.reason.code) for e in entries]
     return table_of(["BACKED OFF", "UNTIL (UTC)", "CAUSE"], rows)
 
 

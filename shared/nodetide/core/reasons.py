@@ -6,6 +6,7 @@ from typing import NamedTuple
 
 from nodetide.model.config.cluster import ClusterSpec
 from nodetide.model.hostlist import fold
+from nodetide.model.hostlist_syntax import shortened
 from nodetide.model.messages.events import OutOfService
 from nodetide.model.names import pool_of
 from nodetide.model.reasons import Reason
@@ -328,7 +329,7 @@ def mass_failure(pool: str, nodes: Sequence[str], first: Reason | None) -> Reaso
     return Reason(
         code="PoolUnhealthy",
         kind="unhealthy",
-        message=f"Much of pool {pool} is unhealthy at once, so no node is replaced: {fold(nodes)[:150]}.{cause}",
+        message=f"Much of pool {pool} is unhealthy at once, so no node is replaced: {shortened(fold(nodes))}.{cause}",
         advice="Mend what they share, such as a file server: they return by themselves. Or use `nodetide down`.",
     )
 
@@ -393,7 +394,7 @@ def too_few_in_service(pool: str, nodes: Collection[str], entries: Sequence[OutO
     return Reason(
         code="NodesOutOfService",
         kind="config",
-        message=f"Pool {pool} has too few nodes to start, since the scheduler has {fold(nodes)[:150]} out of service"
+        message=f"Pool {pool} has too few nodes to start: the scheduler has {shortened(fold(nodes))} out of service"
         + (f" ({causes})." if causes else "."),
         advice="Return them to service in the scheduler, or wait until their reservation has ended.",
     )

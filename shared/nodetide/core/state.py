@@ -69,7 +69,7 @@ class Draft:
         return self._nodes.values()
 
     def pool(self, name: str) -> PoolLedger:
-        return self.ledger.pools.setdefault(name, PoolLedger())
+        return self.ledger.pools.setdefault(name, self.ledger.of_pool(name))
 
     def tell_head(self) -> None:
         if self.spec.head_decides:

@@ -13,6 +13,7 @@ from nodetide.deploy.rollout import KEEP_TAG, StepFailed, runs_of
 from nodetide.deploy.shipped import custom_role, roles, template
 from nodetide.head.client import Client
 from nodetide.model.errors import NotFound, OperationFailed
+from nodetide.model.hostlist_syntax import shortened
 from nodetide.model.resource_ids import ResourceId
 
 _APP = "microsoft.web/sites"
@@ -57,7 +58,7 @@ class Teardown:
     def refuse_if_azure_has_nodes(self, advice: str) -> None:
         vms = (vm for each in sorted(self._subscriptions) for vm in Market(self._azure, each).vms())
         if names := [vm.name for vm in vms if vm.tags.get(DEPLOYMENT_TAG) == self._name and CLUSTER_TAG in vm.tags]:
-            raise OperationFailed(f"These VMs are the deployment's nodes: {', '.join(names)[:300]}. {advice}")
+            raise OperationFailed(f"These VMs are the deployment's nodes: {shortened(', '.join(names), 300)}. {advice}")
 
     def run(self, tell: Callable[[str], None]) -> None:
         apps = [each for each in self.doomed if each.type.lower() == _APP or each.name == f"{self._name}-sites"]

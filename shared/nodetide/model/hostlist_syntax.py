@@ -27,6 +27,23 @@ def split_hostlist(text: str) -> list[str]:
     return patterns
 
 
+def shortened(names: str, most: int = 150) -> str:
+    """A folded host list, or any list with commas, cut after a whole name or range: `a-[1,3-5] and 20 more`."""
+    kept, left_out = "", 0
+    for stem, piece in _pieces(names):
+        span = _RANGE.fullmatch(piece)
+        if kept and (left_out or len(kept) + len(stem) + len(piece) > most):
+            left_out += int(span[2] or span[1]) - int(span[1]) + 1 if span else 1
+        else:
+            kept += f"{stem}{piece}"
+    return f"{kept}{']' * (kept.count('[') - kept.count(']'))} and {left_out:,} more" if left_out else names
+
+
+def _pieces(names: str) -> list[tuple[str, str]]:
+    """Each name or range, with the text that leads from the last one to it."""
+    return re.findall(r"(\]?(?:, ?)?(?:[^,\[\]]*\[)?)([^,\[\]]+)", names)
+
+
 def _count(pattern: str, shown: str) -> int:
     if len(_BRACKETS.sub("0", pattern)) > _MAX_NAME_LENGTH:
         raise BadInput(f"The host list {shown} has a name of more than {_MAX_NAME_LENGTH} characters.")

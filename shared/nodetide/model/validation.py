@@ -11,6 +11,8 @@ from nodetide.model.errors import BadInput
 
 KeyPath = tuple[str | int, ...]
 
+# At the usual 0.6, `features` passes for a misspelt `azure`.
+_CLOSE = 0.75
 _PLAIN_WORDS = {
     "model_type": "must be a mapping of keys to values",
     "model_attributes_type": "must be a mapping of keys to values",
@@ -45,7 +47,10 @@ class Invalid(BadInput):
 
 def closest(word: str, choices: Iterable[str]) -> str | None:
     spellings = {choice.lower(): choice for choice in choices}
-    matches = difflib.get_close_matches(word[:80].lower(), spellings, n=1)
+    typed = word[:80].lower()
+    # Two letters that change places leave little of a short word in common.
+    matches = [choice for choice in spellings if sorted(choice) == sorted(typed)]
+    matches = difflib.get_close_matches(typed, matches or spellings, n=1, cutoff=0.5 if matches else _CLOSE)
     return spellings[matches[0]] if matches else None
 
 
@@ -75,7 +80,11 @@ def _words(detail: ErrorDetails, model: type[BaseModel]) -> str:
         keys = _keys_at(model, detail["loc"][:-1])
         # Inside {...}, a comma ends the value, and what follows it reads as a key with none.
         cut = " If it is part of a value with commas, put that in quotes." if detail["input"] is None else ""
-        return "unknown key." + (did_you_mean(str(detail["loc"][-1]), keys) or f" Use {', '.join(keys)}.") + cut
+        return (
+            "unknown key."
+            + (did_you_mean(str(detail["loc"][-1]), keys) or f" The keys here are {', '.join(sorted(keys))}.")
+            + cut
+        )
     if detail["type"] == "invalid_key":
         return "is a number where a key belongs. Write a decimal with a point, as in 0.78"
     if detail["type"] == "missing":

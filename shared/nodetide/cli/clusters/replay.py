@@ -15,6 +15,7 @@ from nodetide.cli.options import parsed
 from nodetide.cli.output import AsJson, counted, note, print_json, print_table, say
 from nodetide.model.config.values import Duration
 from nodetide.model.errors import BadInput
+from nodetide.model.hostlist_syntax import shortened
 from nodetide.sim.replay.runs import Replay, Run
 from nodetide.sim.replay.shapes import cluster_for
 from nodetide.sim.replay.traces import read_trace
@@ -108,7 +109,7 @@ def _notes(work: Replay, boot: float) -> list[str]:
         nodes = f"up to {shape.most_nodes:,} of {shape.size}, with {counted(shape.cores, 'core')} each"
         notes.append(f"Pool {shape.pool}: {_jobs(work.jobs_by_pool[shape.pool])} on {nodes}.")
     if work.strange_partitions and len(work.shapes) > 1:
-        names = ", ".join(map(repr, work.strange_partitions))[:200]
+        names = shortened(", ".join(map(repr, work.strange_partitions)))
         notes.append(f"No pool is named like {names}. Those jobs went to the first pool that is large enough.")
     return notes
 

@@ -13,11 +13,23 @@ from rich.live import Live
 from rich.padding import Padding
 from rich.text import Text
 
-from nodetide.cli.output import AnyCluster, AsJson, console_on, money, note, one_line, print_json, table_of
+from nodetide.cli.output import (
+    AnyCluster,
+    AsJson,
+    back_off_table,
+    console_on,
+    counted,
+    money,
+    note,
+    one_line,
+    print_json,
+    table_of,
+)
 from nodetide.head.status_client import StatusClient
 from nodetide.model.api.status import PoolView, Status
 from nodetide.model.config.values import duration_text
 from nodetide.model.errors import NotFound, OperationFailed
+from nodetide.model.hostlist_syntax import shortened
 from nodetide.model.records.summary import CONDITIONS, Condition
 
 _COLOURS: dict[Condition, str] = {
@@ -112,22 +124,24 @@ def _parts(status: Status) -> Iterator[RenderableType]:
     )
     title = Text.assemble((status.name, "bold"), f" ({', '.join(marks)})" if marks else "", ": ")
     count = len(status.problems)
-    yield title + (Text(f"{count} problem{'s' * (count > 1)}", "bold red") if count else Text("no problems", "green"))
+    yield title + (Text(counted(count, "problem"), "bold red") if count else Text("no problems", "green"))
     for problem in status.problems:
         code = one_line(problem.reason.code) + (f" in {problem.pool}" if problem.pool else "")
         yield _indented(Text.assemble((code, "red"), ": ", one_line(problem.reason.message)), 2)
         yield _indented(Text(one_line(problem.reason.advice), "dim"), 4)
     for unmet in status.unmet:
         yield _indented(
-            Text.assemble((f"Jobs {_cut(unmet.jobs)} wait", "yellow"), ": ", one_line(unmet.reason.message)), 2
+            Text.assemble(
+                (f"Jobs {shortened(unmet.jobs, _LONGEST_LIST)} wait", "yellow"), ": ", one_line(unmet.reason.message)
+            ),
+            2,
         )
     yield Text()
     rows = [row for pool in status.pools for row in _rows_of(pool)]
     yield table_of(["POOL", "PER HOUR", "NODES", ""], rows)
     if status.set_aside:
         yield Text()
-        entries = [(entry.what, f"{entry.until:%F %T}", entry.reason.code) for entry in status.set_aside]
-        yield table_of(["BACKED OFF", "UNTIL (UTC)", "CAUSE"], entries)
+        yield back_off_table(status.set_aside, with_messages=False)
     limit = (
         ""
         if status.max_hourly_cost is None
@@ -144,16 +158,11 @@ def _rows_of(pool: PoolView) -> Iterator[tuple[object, ...]]:
     yield pool.name, money(pool.cost_per_hour), total, pool.outlook
     for condition in CONDITIONS:
         if nodes := pool.nodes.get(condition):
-            yield "", "", Text(f"{nodes.count} {condition}", _COLOURS[condition]), _cut(nodes.names)
+            yield "", "", Text(f"{nodes.count} {condition}", _COLOURS[condition]), shortened(nodes.names, _LONGEST_LIST)
 
 
 def _indented(text: Text, columns: int) -> RenderableType:
     return Padding(text, (0, 0, 0, columns), expand=False)
-
-
-def _cut(names: str) -> str:
-    """The JSON has the whole list."""
-    return names if len(names) <= _LONGEST_LIST else names[:_LONGEST_LIST].rpartition(",")[0] + ",..."
 
 
 def _ago(time: datetime | None, now: datetime) -> str:

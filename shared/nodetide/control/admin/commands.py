@@ -16,6 +16,7 @@ from nodetide.core.state import State
 from nodetide.model.api.views import Down, Keep, Replace, Up
 from nodetide.model.errors import BadInput, NotFound
 from nodetide.model.hostlist import fold
+from nodetide.model.hostlist_syntax import shortened
 from nodetide.model.records.nodes import Node
 from nodetide.model.records.requests import Request
 from nodetide.model.records.rows import request_key
@@ -127,9 +128,9 @@ def _check_names(state: State, names: set[str]) -> None:
         raise BadInput("Name at least one node.")
     if unknown := [name for name in names if name not in state.nodes and not spec.defines(name)]:
         known = ", ".join(f"{spec.name}-{name}-[1-{pool.most_nodes}]" for name, pool in spec.pools.items() if pool.max)
-        raise BadInput(f"Cluster {spec.name} has no node {fold(unknown)[:200]}. Its nodes are {known}.")
+        raise BadInput(f"Cluster {spec.name} has no node {shortened(fold(unknown))}. Its nodes are {known}.")
 
 
 def _check_all(state: State, names: set[str], holds: Callable[[Node], bool], outcome: str) -> None:
     if lacking := [name for name in names if name not in state.nodes or not holds(state.nodes[name])]:
-        raise Refused(f"{fold(lacking)[:200]}: {outcome}. See `nodetide nodes`.")
+        raise Refused(f"{shortened(fold(lacking))}: {outcome}. See `nodetide nodes`.")

@@ -10,6 +10,7 @@ from nodetide.control.ports import Conflict
 from nodetide.control.triggers.events import open_event
 from nodetide.model.api.views import Settled
 from nodetide.model.errors import BadInput, NotFound
+from nodetide.model.hostlist_syntax import shortened
 from nodetide.model.messages.work import WorkMessage
 from nodetide.model.names import WORK_QUEUE
 from nodetide.model.records import rows
@@ -49,7 +50,7 @@ def _rows_of(context: Context, ids: Sequence[str]) -> list[rows.Row]:
     }
     if unknown := sorted(set(ids) - kept.keys()):
         raise NotFound(
-            f"{', '.join(unknown)[:200]}: no such dead letter, so nothing was done. See `nodetide dead-letters`."
+            f"{shortened(', '.join(unknown))}: no such dead letter, so nothing was done. See `nodetide dead-letters`."
         )
     return sorted((kept[letter_id] for letter_id in set(ids)), key=lambda row: row.open(DeadLetter).time)
 

@@ -15,6 +15,7 @@ from nodetide.core.capacity.offerings import offering_like
 from nodetide.core.facts import Adopted
 from nodetide.model.api.views import OrphanView, Settled
 from nodetide.model.errors import NotFound
+from nodetide.model.hostlist_syntax import shortened
 from nodetide.model.names import pool_of
 from nodetide.model.records.ledger import Offering, Resources
 from nodetide.model.records.nodes import Machine, MachineState
@@ -126,7 +127,8 @@ class Orphanage:
         if strangers := sorted(set(names) - self._found.keys()):
             cluster = self._records.name
             raise NotFound(
-                f"{', '.join(strangers)[:200]}: not an orphan, so nothing was done. See `nodetide orphans {cluster}`."
+                f"{shortened(', '.join(strangers))}: not an orphan, so nothing was done. "
+                f"See `nodetide orphans {cluster}`."
             )
         return sorted(set(names))
 
@@ -142,4 +144,6 @@ def refuse_if_any(context: Context, cluster: str) -> None:
     # A subscription that can no longer be reached must not make its cluster impossible to delete.
     with suppress(CloudError):
         if vms := ", ".join(orphan.vm for orphan in Orphanage(context, cluster).views()):
-            raise Refused(f"These VMs have no record, and would stay: {vms[:300]}. See `nodetide orphans {cluster}`.")
+            raise Refused(
+                f"These VMs have no record, and would stay: {shortened(vms, 300)}. See `nodetide orphans {cluster}`."
+            )

@@ -6,6 +6,7 @@ nodes. So a request is never newer than the nodes it is judged by, and a ledger 
 
 from collections.abc import Callable, Iterable, Sequence
 from datetime import datetime
+from functools import lru_cache
 from typing import NamedTuple, TypeVar
 
 from pydantic import BaseModel
@@ -39,6 +40,12 @@ class _Version(NamedTuple):
 class UnknownCluster(NotFound):
     def __init__(self, name: str) -> None:
         super().__init__(f"Unknown cluster {name[:60]!r}. See `nodetide cluster list`, or apply its file first.")
+
+
+@lru_cache(64)
+def _cluster_in(row: Row) -> Cluster:
+    """Every invocation reads this row, which seldom changes and is the slowest to check."""
+    return row.open(Cluster)
 
 
 class ClusterRecords:
@@ -152,7 +159,7 @@ class ClusterRecords:
     def _take(self, found: Iterable[Row], shape: type[BaseModel]) -> None:
         for row in found:
             if row.key not in self._opened or self._opened[row.key].etag != row.etag:
-                self._opened[row.key] = _Version(row.etag, row.open(shape))
+                self._opened[row.key] = _Version(row.etag, _cluster_in(row) if shape is Cluster else row.open(shape))
             self._known[row.key] = self._opened[row.key]
 
     def _etag(self, key: str) -> str | None:

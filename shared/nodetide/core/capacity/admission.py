@@ -13,7 +13,7 @@ from nodetide.core.capacity.offerings import is_large_enough, millionths, offeri
 from nodetide.core.state import Draft
 from nodetide.model.config.cluster import ClusterSpec, Limits
 from nodetide.model.reasons import Reason
-from nodetide.model.records.ledger import Ledger, PoolLedger, Reservation, Resources
+from nodetide.model.records.ledger import Ledger, Reservation, Resources
 from nodetide.model.records.nodes import Search
 
 LIMIT_CODES = _CORE_LIMIT, _COST_LIMIT = "CoreLimitReached", "CostLimitReached"
@@ -31,7 +31,7 @@ class Limit(NamedTuple):
 
 def taken_nodes(ledger: Ledger, pool: str) -> set[str]:
     """Nodes that count against the pool's max."""
-    occupied = ledger.pools.get(pool, PoolLedger()).occupied
+    occupied = ledger.of_pool(pool).occupied
     return occupied.union(*(reservation.nodes for reservation in ledger.grants if reservation.pool == pool))
 
 
@@ -53,7 +53,7 @@ def free_slots(spec: ClusterSpec, ledger: Ledger, pool: str) -> int:
         for reservation in ledger.grants
         if reservation.pool == pool
     )
-    extra = ledger.pools.get(pool, PoolLedger()).extra_slots + reserved
+    extra = ledger.of_pool(pool).extra_slots + reserved
     return spec.pools[pool].max - len(taken_nodes(ledger, pool)) - extra
 
 

@@ -6,7 +6,7 @@ from nodetide.core import reasons
 from nodetide.core.capacity.back_off import is_breaker
 from nodetide.core.state import Draft
 from nodetide.model.reasons import Reason
-from nodetide.model.records.ledger import BackOff, Ledger, PoolLedger, Scope
+from nodetide.model.records.ledger import BackOff, Ledger, Scope
 from nodetide.model.records.nodes import Machine
 
 FAILURES_IN_A_ROW = 3
@@ -16,7 +16,7 @@ LONGEST_PAUSE = timedelta(hours=1)
 
 def is_news(ledger: Ledger, machine: Machine) -> bool:
     """The stragglers of a burst that has booted say nothing about its image, and its other nodes write no ledger."""
-    booted_at = ledger.pools.get(machine.pool, PoolLedger()).booted_at
+    booted_at = ledger.of_pool(machine.pool).booted_at
     return booted_at is None or machine.planned_at >= booted_at
 
 

@@ -11,7 +11,7 @@ from nodetide.core.state import State
 from nodetide.model.config.cluster import ClusterSpec
 from nodetide.model.names import number_of
 from nodetide.model.records.cluster import Head
-from nodetide.model.records.ledger import Ledger, PoolLedger
+from nodetide.model.records.ledger import Ledger
 
 
 def kept_nodes(spec: ClusterSpec, pool: str) -> list[str]:
@@ -22,7 +22,7 @@ def kept_nodes(spec: ClusterSpec, pool: str) -> list[str]:
 def shortfall(spec: ClusterSpec, ledger: Ledger, head: Head | None, pool: str) -> int:
     if spec.head_decides:
         return len(set(kept_nodes(spec, pool)) - taken_nodes(ledger, pool) - (head.unavailable if head else set()))
-    limits, counts, free = spec.pools[pool], ledger.pools.get(pool, PoolLedger()), free_slots(spec, ledger, pool)
+    limits, counts, free = spec.pools[pool], ledger.of_pool(pool), free_slots(spec, ledger, pool)
     staying = limits.max - free - len(counts.draining) - counts.extra_draining
     return max(min(limits.min - staying, free), 0) if free >= limits.fewest_slots else 0
 
@@ -33,7 +33,7 @@ def top_ups(state: State, now: datetime) -> Iterator[Asked]:
     if state.cluster.deleting or (spec.head_decides and state.head is None):
         return
     for pool in spec.pools:
-        pause = state.ledger.pools.get(pool, PoolLedger()).no_top_up_before
+        pause = state.ledger.of_pool(pool).no_top_up_before
         is_due = (pause is None or now >= pause) and shortfall(spec, state.ledger, state.head, pool)
         if is_due and not pool_obstacle(state, pool, now):
             yield Asked(id=f"min-{pool}-{now:%Y%m%dT%H%M%S.%f}", at=now, origin="min", pool=pool)

@@ -93,7 +93,7 @@ def awaits_deletion(draft: Draft, quota: Quota, wanted: int) -> bool:
 
 def starting(ledger: Ledger, pool: str, offering: Offering) -> int:
     """The pool's machines of that size that are not yet ready. Azure may still fail to allocate them."""
-    return ledger.pools.get(pool, PoolLedger()).vms.get(_key(offering), VmCount()).starting
+    return ledger.of_pool(pool).vms.get(_key(offering), VmCount()).starting
 
 
 def count_vm(pool: PoolLedger, machine: Machine, sign: int) -> None:

@@ -11,7 +11,7 @@ from nodetide.core.state import Draft, State
 from nodetide.model.config.cluster import ClusterSpec
 from nodetide.model.config.setup import Health
 from nodetide.model.reasons import Reason
-from nodetide.model.records.ledger import BackOff, Ledger, PoolLedger, Scope
+from nodetide.model.records.ledger import BackOff, Ledger, Scope
 from nodetide.model.records.nodes import HealthFailure, Machine, MachineState, Node
 
 FEWEST_IN_A_MASS_FAILURE = 3
@@ -106,7 +106,7 @@ def due_for_replacement(state: State, now: datetime) -> Fact:
 
 def patience_ends(spec: ClusterSpec, ledger: Ledger, node: Node) -> datetime | None:
     """By then every other node has run its checks, and we know whether this one is alone."""
-    pool = ledger.pools.get(node.pool, PoolLedger())
+    pool = ledger.of_pool(node.pool)
     if node.machine is None or not is_unhealthy(node) or pool.outbreak or node.pool not in spec.pools:
         return None
     interval = (spec.setup_of(node.pool).health or Health()).interval

@@ -12,9 +12,10 @@ from nodetide.core.reasons import clock
 from nodetide.core.state import State
 from nodetide.model.api.status import Problem, Topic
 from nodetide.model.hostlist import expand, in_order
+from nodetide.model.hostlist_syntax import shortened
 from nodetide.model.names import pool_of
 from nodetide.model.reasons import Kind, Reason
-from nodetide.model.records.ledger import BackOff, PoolLedger
+from nodetide.model.records.ledger import BackOff
 from nodetide.model.records.summary import Summary
 
 # A head and the timer each speak once a minute. One beat may go missing.
@@ -33,7 +34,9 @@ def problems_of(state: State, summary: Summary, orphans: Sequence[str], now: dat
     for (topic, reason), pools in pools_of.items():
         found.append(Problem(topic=topic, pool=None if pools[1:] else pools[0], reason=reason))
     for trouble in summary.troubles:
-        reason = trouble.reason.model_copy(update={"message": f"{trouble.nodes.names[:150]}: {trouble.reason.message}"})
+        reason = trouble.reason.model_copy(
+            update={"message": f"{shortened(trouble.nodes.names)}: {trouble.reason.message}"}
+        )
         found.append(Problem(topic="nodes", subject=in_order(expand(trouble.nodes.names))[0], reason=reason))
     told = {problem.reason.code for problem in found}
     for each in state.ledger.shortfalls:
@@ -88,7 +91,7 @@ def _of_cluster(state: State, summary: Summary, orphans: Sequence[str], now: dat
         advice = f"Run `nodetide head run {spec.name}` on the head node. If it does run, read its log."
         yield _problem("head-silent", "HeadSilent", "timeout", message, advice)
     if orphans:
-        message = f"VMs with this cluster's tags have no record, and are billed: {', '.join(orphans)[:300]}"
+        message = f"VMs with this cluster's tags have no record, and are billed: {shortened(', '.join(orphans), 300)}"
         advice = f"Adopt or delete them with `nodetide orphans {spec.name}`."
         yield _problem("orphans", "OrphansFound", "unknown", message, advice)
     if state.ledger.pause:
@@ -109,7 +112,7 @@ def _of_pool(state: State, pool: str, now: datetime) -> Iterator[tuple[Topic, Re
     """A shortage stays a problem after its pause, until a machine has come of it or it is forgotten."""
     if mass_failure := state.ledger.pools[pool].outbreak if pool in state.ledger.pools else None:
         yield "outbreak", mass_failure
-    own = state.ledger.pools.get(pool, PoolLedger())
+    own = state.ledger.of_pool(pool)
     if own.no_bulk_reason and own.no_bulk_before and now < own.no_bulk_before:
         message = f"Machines are launched singly until {clock(own.no_bulk_before)}. {own.no_bulk_reason.message}"
         yield "blocked", own.no_bulk_reason.model_copy(update={"message": message})

@@ -108,7 +108,7 @@ def meter(
         for machine in machines
         for stretch in _stretches(machine, until)
     )
-    hours = {hour.start: hour.model_copy(deep=True)}
+    hours = {hour.start: Hour.model_validate(hour.model_dump())}
     hours.setdefault(floor(until, HOUR), Hour(start=floor(until, HOUR)))
     for (kind, stretch), count in alike.items():
         for minute, seconds in _by_minute(stretch):
@@ -169,7 +169,7 @@ def _usage_in(hour: Hour, tariff: Tariff) -> Usage:
 def _rounded(hour: Hour, has_ended: bool) -> Hour:
     for usage in hour.usage:
         for phase, minutes in usage.seconds.items():
-            figures = [max(round(seconds, 3), 0.0) for seconds in minutes]
+            figures = [round(seconds, 3) if seconds > 0 else 0.0 for seconds in minutes]
             is_level = has_ended and max(figures) - min(figures) < 0.1
             usage.seconds[phase] = [round(sum(figures) / len(figures), 4)] if is_level else figures
     return hour

@@ -6,7 +6,6 @@ from datetime import datetime
 
 from nodetide.core.state import State
 from nodetide.model.config.cluster import ClusterSpec
-from nodetide.model.records.ledger import PoolLedger
 from nodetide.model.records.nodes import Machine
 
 # Fewer fit into the write bucket at once, where single calls are as quick and need no binding.
@@ -37,12 +36,12 @@ def sort_for_launch(state: State, due: Sequence[Machine], now: datetime) -> tupl
 
 
 def waits_for_company(state: State, machines: Sequence[Machine], now: datetime, may_wait: bool) -> bool:
-    until = state.ledger.pools.get(machines[0].pool, PoolLedger()).no_small_set_before
+    until = state.ledger.of_pool(machines[0].pool).no_small_set_before
     return len(machines) < FEWEST_FOR_AUTO and (may_wait or (until is not None and now < until))
 
 
 def _goes_in_bulk(state: State, pool: str, count: int, now: datetime) -> bool:
-    spec, barred_until = state.cluster.spec, state.ledger.pools.get(pool, PoolLedger()).no_bulk_before
+    spec, barred_until = state.cluster.spec, state.ledger.of_pool(pool).no_bulk_before
     if pool not in spec.pools or (barred_until and now < barred_until):
         return False
     return (spec.pools[pool].launch == "bulk" or count >= FEWEST_FOR_AUTO) and may_go_in_bulk(spec, pool)

@@ -6,6 +6,7 @@ from datetime import datetime, timedelta
 from nodetide.core.reports.alarms import OVERDUE_AFTER
 from nodetide.core.scale_sets.set_facts import SetDeletionRefused, SetEmptied, SetsAudited
 from nodetide.core.state import Draft
+from nodetide.model.hostlist_syntax import shortened
 from nodetide.model.reasons import Reason
 from nodetide.model.records.scale_sets import ScaleSet
 
@@ -23,7 +24,7 @@ def alarm_about(sets: Sequence[ScaleSet], now: datetime) -> Reason | None:
         return None
     refusal = next(filter(None, (each.deletion_refusal for each in overdue)), None)
     said = f" Azure says {refusal.code}: {refusal.message}" if refusal else ""
-    names = ", ".join(each.name for each in overdue)[:300]
+    names = shortened(", ".join(each.name for each in overdue), 300)
     return Reason(
         code="SetDeletionOverdue",
         kind="timeout",

@@ -34,5 +34,5 @@ def note_return(pool: PoolLedger, node: str) -> None:
 
 
 def _recent(spec: ClusterSpec, ledger: Ledger, pool: str, now: datetime) -> list[Losses]:
-    losses = ledger.pools.get(pool, PoolLedger()).losses
+    losses = ledger.of_pool(pool).losses
     return [each for each in losses if each.nodes and now < each.at + _TOGETHER + grace_period(spec, pool)]

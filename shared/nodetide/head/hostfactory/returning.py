@@ -14,6 +14,7 @@ from nodetide.head.outbox import Outbox
 from nodetide.head.returns import return_event, returns_of
 from nodetide.model.api.head_views import MachineView
 from nodetide.model.errors import BadInput, OperationFailed
+from nodetide.model.hostlist_syntax import shortened
 from nodetide.model.messages import events
 from nodetide.model.names import pool_of
 
@@ -107,4 +108,4 @@ def _strangers(hosts: Sequence[Returning]) -> str:
     names = ", ".join(
         host.name or host.id or "one that needs a name or a machineId" for host in hosts if host.holding is None
     )
-    return f" Left alone, since this cluster has no such host: {names[:300]}." if names else ""
+    return f" Left alone, since this cluster has no such host: {shortened(names, 300)}." if names else ""

@@ -12,7 +12,7 @@ from nodetide.head.background import start_in_background
 from nodetide.head.home import home, known_clusters, log_path
 from nodetide.head.outbox import Outbox
 from nodetide.model.errors import BadInput, OperationFailed
-from nodetide.model.hostlist_syntax import split_hostlist
+from nodetide.model.hostlist_syntax import shortened, split_hostlist
 from nodetide.model.names import pool_of
 
 # Marks a node's reason in Slurm as ours, not an admin's.
@@ -57,7 +57,7 @@ def run_hook(hook: str, hostlist: str) -> int:
 
 def _post(hook: str, hostlist: str) -> str:
     by_cluster = _sort_by_cluster(split_hostlist(hostlist))
-    strangers = ",".join(by_cluster.pop(None, []))[:200]
+    strangers = shortened(",".join(by_cluster.pop(None, [])))
     if not by_cluster:
         raise BadInput(f"{strangers!r} names no node of {' or '.join(known_clusters())}.")
     kind, data = _EVENTS[hook]

@@ -12,7 +12,7 @@ from nodetide.model import names
 from nodetide.model.config.values import MAX_POOLS, MAX_SIZES, Count, Name, SizeName
 from nodetide.model.errors import BadInput
 from nodetide.model.hostlist import Hosts, fold
-from nodetide.model.hostlist_syntax import MAX_HOSTS
+from nodetide.model.hostlist_syntax import MAX_HOSTS, shortened
 from nodetide.model.messages.terms import Environment, Tags
 from nodetide.model.reasons import JobNumbers, Unmet
 from nodetide.model.validation import Invalid, did_you_mean, errors_of
@@ -151,9 +151,9 @@ class NodeHealth(EventData):
     @model_validator(mode="after")
     def _no_contradiction(self) -> Self:
         if both := self.busy & self.idle:
-            raise ValueError(f"{fold(both)[:200]} cannot be both busy and idle")
+            raise ValueError(f"{shortened(fold(both))} cannot be both busy and idle")
         if both := self.healthy & self.unhealthy:
-            raise ValueError(f"{fold(both)[:200]} cannot be both healthy and unhealthy")
+            raise ValueError(f"{shortened(fold(both))} cannot be both healthy and unhealthy")
         return self
 
 

@@ -168,6 +168,10 @@ class Ledger(BaseModel):
     # The alarm, while a scale set outlives its machines.
     stuck_set: Reason | None = None
 
+    def of_pool(self, name: str) -> PoolLedger:
+        """For reading: a pool that has never had a node gets no entry by this."""
+        return self.pools.get(name) or PoolLedger()
+
 
 class Budget(BaseModel):
     """Our count of what is left in Azure's token buckets, for one kind of call in one subscription."""

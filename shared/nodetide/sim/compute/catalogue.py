@@ -1,6 +1,7 @@
 """The sizes that the model sells, in every region and in zones 1 to 3."""
 
 from dataclasses import dataclass
+from functools import cache
 from typing import Any, Literal
 
 ZONES = ("1", "2", "3")
@@ -45,6 +46,7 @@ def sku_documents(location: str) -> list[dict[str, Any]]:
     return [disk | where, *(_document(sku) | where for sku in _SKUS)]
 
 
+@cache
 def _document(sku: Sku) -> dict[str, Any]:
     local_mib = sku.vcpus * 8192
     able = {

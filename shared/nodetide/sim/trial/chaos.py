@@ -1,20 +1,15 @@
 """What can happen to a function around each call that it makes, and to each message that it sends."""
 
-from collections.abc import Callable
 from dataclasses import dataclass
-from typing import Any
 
 from nodetide.control.ports import CloudError, Conflict
 from nodetide.core.azure.errors import azure_reason
 from nodetide.model.errors import OperationFailed
+from nodetide.sim.harness import Crash
 from nodetide.sim.trial.engine import Engine
 
 # With the lateness of a VM, this stays inside the margin that a lease allows.
 LONGEST_STALL = 45
-
-
-class Crash(BaseException):
-    """The function's process dies here."""
 
 
 @dataclass(frozen=True)
@@ -34,27 +29,18 @@ class Odds:
         return cls(crash, stall, outage, pick([0, 0.1, 0.4]), pick([0, 0.1, 0.6]))
 
 
-class Exposed:
-    """A port whose every call is a point where other tasks run, and where this one may stall, fail or die."""
+class Hazards:
+    """Every call to a port is a point where other tasks run, and where this one may stall, fail or die."""
 
-    def __init__(self, engine: Engine, odds: Odds, label: str, port: object) -> None:
-        self._engine, self._odds, self._label, self._port = engine, odds, label, port
+    def __init__(self, engine: Engine, odds: Odds) -> None:
+        self._engine, self._odds = engine, odds
 
-    def __getattr__(self, method: str) -> Callable[..., Any]:
-        def call(*arguments: Any, **options: Any) -> Any:
-            self._hazard("before", method)
-            result = getattr(self._port, method)(*arguments, **options)
-            self._hazard("after", method)
-            return result
-
-        return call
-
-    def _hazard(self, when: str, method: str) -> None:
+    def meet(self, when: str, port: str, method: str) -> None:
         engine, odds = self._engine, self._odds
-        engine.sleep(engine.random.random() * (0.2 if self._label == "cloud" else 0.02))
+        engine.sleep(engine.random.random() * (0.2 if port == "cloud" else 0.02))
         if engine.is_calm:
             return
-        where = f"{when} {self._label}.{method}"
+        where = f"{when} {port}.{method}"
         if engine.befalls(odds.crash):
             engine.tell(f"fault: a function dies {where}")
             raise Crash
@@ -64,10 +50,10 @@ class Exposed:
             engine.sleep(seconds)
         if engine.befalls(odds.outage):
             engine.tell(f"fault: the connection drops {where}")
-            raise self._dropped(when, method)
+            raise self._dropped(when, port, method)
 
-    def _dropped(self, when: str, method: str) -> Exception:
-        if self._label == "cloud":
+    def _dropped(self, when: str, port: str, method: str) -> Exception:
+        if port == "cloud":
             return CloudError(azure_reason("NoAnswer", "The connection dropped.", 503), definite=False)
         # The Tables SDK repeats a write whose answer was lost, and is then told that the row has changed.
         if (when, method) == ("after", "commit") and self._engine.befalls(0.5):

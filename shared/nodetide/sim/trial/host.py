@@ -6,12 +6,12 @@ from functools import partial
 
 from nodetide.control.context import Context
 from nodetide.control.ports import CloudError, Delivery
-from nodetide.control.triggers import timers
 from nodetide.control.triggers.events import handle_event
 from nodetide.control.triggers.poison_messages import LAST_DELIVERY
 from nodetide.control.triggers.work import handle_work
 from nodetide.model.names import WORK_QUEUE
-from nodetide.sim.trial.chaos import Crash, Dropped, Odds
+from nodetide.sim.harness import TIMERS, Crash
+from nodetide.sim.trial.chaos import Dropped, Odds
 from nodetide.sim.trial.engine import Engine
 
 LONGEST_DELAY = 90
@@ -33,8 +33,8 @@ class Host:
         self._given_up: dict[str, list[bytes]] = {}
 
     def start_timers(self) -> None:
-        self._engine.start(partial(self._each_minute, timers.reconcile_clusters), 60)
-        self._engine.start(partial(self._each_minute, timers.reap_requests), 30)
+        for second, timer in TIMERS.items():
+            self._engine.start(partial(self._each_minute, timer), second or 60)
 
     def send(self, queue: str, body: str, *, delay: float = 0, lifetime: float | None = None) -> None:
         engine = self._engine

@@ -10,7 +10,7 @@ from nodetide.model.config.cluster import Limits
 from nodetide.model.messages import events, signing
 from nodetide.model.messages.replies import Reply
 from nodetide.sim.compute.catalogue import SKUS
-from nodetide.sim.trial.chaos import Crash
+from nodetide.sim.harness import Crash
 from nodetide.sim.trial.engine import Broken
 from nodetide.sim.trial.prologs import ModelPrologs
 from nodetide.sim.trial.sites import Site

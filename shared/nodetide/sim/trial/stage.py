@@ -1,26 +1,24 @@
 """One run's deployment: a cluster drawn from the seed, its cloud, and the agents of its VMs."""
 
-import hashlib
 from collections.abc import Callable
 from contextlib import suppress
 from datetime import datetime, timedelta
 from functools import partial
-from typing import Any, Literal, cast
+from typing import Literal
 
 from nodetide.control.admin.clusters import apply_cluster
-from nodetide.control.context import Context
 from nodetide.control.engine.store import ClusterRecords
 from nodetide.control.ports import Out
-from nodetide.control.triggers.agents import AgentCall, Unauthorised, check_set_token, instance_slot_for
-from nodetide.model.api.views import Claim, Enrolment, InstanceSlot, Report
+from nodetide.control.triggers.agents import Unauthorised
+from nodetide.model.api.views import Report
 from nodetide.model.config.cluster import ClusterSpec
-from nodetide.model.messages import events, signing
-from nodetide.node.cloud_init import plan_in
+from nodetide.model.messages import events
 from nodetide.sim.compute.cloud import CloudModel
 from nodetide.sim.compute.virtual_machines import Seconds
 from nodetide.sim.compute.vm import ModelVm
+from nodetide.sim.harness import ModelAgent, context_of, signed
 from nodetide.sim.memory import MemoryStore
-from nodetide.sim.trial.chaos import Exposed, Odds
+from nodetide.sim.trial.chaos import Hazards, Odds
 from nodetide.sim.trial.engine import Engine
 from nodetide.sim.trial.host import MISFORTUNES, Host
 from nodetide.sim.trial.referee import Referee, WatchedCloud, WatchedStore
@@ -40,13 +38,10 @@ class Stage:
         self._store = WatchedStore(self.referee)
         ports = {"store": self._store, "history": MemoryStore(), "queues": self.host}
         ports["cloud"] = WatchedCloud(self.cloud, self.referee)
-        settings: dict[str, Any] = {"deployment": "simulation", "api_url": "", "metadata_url": "", "admin_token": ""}
-        context = partial(Context, runtime=engine, secret="s" * 32, **settings)
-        self.context = context(
-            **cast(Any, {name: Exposed(engine, self.odds, name, port) for name, port in ports.items()})
-        )
+        meet = Hazards(engine, self.odds).meet
+        self.context = context_of(engine, ports, before=partial(meet, "before"), after=partial(meet, "after"))
         # For looking at the records from outside, in no time.
-        self.unexposed = context(**cast(Any, ports))
+        self.unexposed = context_of(engine, ports)
         self.host.context = self.context
         # When each VM that runs its daemon booted.
         self.daemons: dict[str, float] = {}
@@ -67,7 +62,7 @@ class Stage:
         return events.complete_event(document, self.spec.name, self.head_time())
 
     def send(self, event: events.Event) -> None:
-        self.host.send(event.queue, signing.sign(events.event_bytes(event), "event", self.spec.name, self.key))
+        self.host.send(event.queue, signed(event, self.key))
 
     def post(self, kind: str, **data: object) -> events.Event:
         event = self.event(kind, **data)
@@ -95,7 +90,7 @@ class Stage:
             self.engine.start(partial(self._agent, vm, self.engine.seconds), self.engine.random.uniform(0, 10))
 
     def _agent(self, vm: ModelVm, booted_at: float) -> None:
-        settings, credential = plan_in(vm.custom_data), self.engine.unique_id()
+        agent = ModelAgent(self.context, self.spec.name, vm, credential=self.engine.unique_id())
 
         def is_running() -> bool:
             return self.cloud.vms.get(vm.name) is vm and vm.runs_its_agent
@@ -103,27 +98,16 @@ class Stage:
         def call(status: Literal["enrol", "ready", "started", "failed", "evicted", "unhealthy", "healthy"]) -> str:
             if not is_running():
                 return "stop"
-            agent = AgentCall(self.context, *settings["url"].split("/")[-3:])
-            if status != "enrol":
-                agent.check_credential(credential)
-                return agent.report(Report(status=status, has_daemon=True)).next
-            agent.check_token(settings["token"])
-            digest = hashlib.sha256(credential.encode()).hexdigest()
-            return agent.enrol(Enrolment.model_validate({"credential_digest": digest, "address": vm.address})).next
+            return agent.enrol() if status == "enrol" else agent.report(Report(status=status, has_daemon=True))
 
-        def claim() -> InstanceSlot:
-            if not is_running() or vm.scale_set is None:
-                return InstanceSlot(next="stop")
-            check_set_token(self.context, self.spec.name, vm.scale_set, settings["token"])
-            return instance_slot_for(self.context, self.spec.name, vm.scale_set, Claim(name=vm.name, vm_id=vm.vm_id))
+        def claim() -> str:
+            return agent.claim().next if is_running() else "stop"
 
         with suppress(Unauthorised):
-            if vm.scale_set:
-                while (instance_slot := self.persist(claim)).next == "wait":
-                    self.engine.sleep(_AGENT_PAUSE)
-                if not (instance_slot.url and instance_slot.token):
-                    return
-                settings["url"], settings["token"] = instance_slot.url, instance_slot.token
+            while not agent.has_a_node and self.persist(claim) == "wait":
+                self.engine.sleep(_AGENT_PAUSE)
+            if not agent.has_a_node:
+                return
             for status in ("enrol", "ready"):
                 while (verdict := self.persist(partial(call, status))) == "wait":
                     self.engine.sleep(_AGENT_PAUSE)
