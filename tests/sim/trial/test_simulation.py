@@ -4,7 +4,7 @@ import subprocess
 
 import pytest
 
-from tests.simulation.planted_bugs import BUGS, hunt
+from tests.sim.trial.planted_bugs import BUGS, hunt
 from tests.support.stack import NODETIDE
 
 

@@ -1,4 +1,4 @@
-"""Bugs that the simulation must catch. `python -m tests.simulation.planted_bugs` says how many seeds each takes."""
+"""Bugs that the simulation must catch. `python -m tests.sim.trial.planted_bugs` says how many seeds each takes."""
 
 import dataclasses
 from concurrent.futures import ProcessPoolExecutor
