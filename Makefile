@@ -3,7 +3,7 @@ SCHEDULER ?= slurm
 BIN := .venv/bin
 PROVISION := PYTHONPATH=shared $(PYTHON) -m nodetide.local.provision
 
-.PHONY: setup demo test lint bench lock generate schema
+.PHONY: setup demo check test test-long pytest lint bench lock generate schema
 
 setup:
 	@$(PROVISION) product
@@ -11,11 +11,23 @@ setup:
 demo: setup
 	@exec $(BIN)/nodetide demo --scheduler $(SCHEDULER) $(if $(SLURM_FROM),--slurm-from $(SLURM_FROM))
 
-# The end-to-end tests mostly wait, so five files run side by side. The tests of one file share a stack.
+# The tests of one file share a stack, and much of their time is waiting, so several files run side by side.
+PYTEST := $(BIN)/pytest --dist loadfile --no-loadscope-reorder
+
+check:
+	@$(PROVISION) tests
+	@$(MAKE) --no-print-directory --jobs 2 lint pytest DEPTH=quick SELECT='-n 3 --ignore tests/end_to_end -m "not daemons"'
+
 test:
 	@$(PROVISION) tests
-	@$(MAKE) --no-print-directory lint
-	$(BIN)/pytest --numprocesses 5 --dist loadfile --no-loadscope-reorder
+	@$(MAKE) --no-print-directory --jobs 2 lint pytest DEPTH=usual SELECT='-n 5 -m "not long"'
+
+test-long:
+	@$(PROVISION) long-tests
+	@$(MAKE) --no-print-directory pytest DEPTH=long SELECT='-n 3 -m "long or search"'
+
+pytest:
+	TEST_DEPTH=$(DEPTH) $(PYTEST) $(SELECT)
 
 lint:
 	$(BIN)/ruff check .

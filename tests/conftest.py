@@ -1,14 +1,18 @@
+import gc
 import os
 
 import pytest
 from hypothesis import HealthCheck, Phase, settings
 
+from nodetide.local.issuer import LocalIssuer
+from tests.support.depth import examples
+from tests.support.receiver import receiver
 from tests.support.stack import RunningStack
 
 # EXAMPLES=5000 searches further, from a fresh seed. SHRINK=1 looks for the smallest failing case.
 settings.register_profile(
     "nodetide",
-    max_examples=int(os.environ.get("EXAMPLES", 100)),
+    max_examples=int(os.environ.get("EXAMPLES", examples(100))),
     derandomize="EXAMPLES" not in os.environ,
     database=None,
     # Shrinking a failed run of the whole system takes minutes.
@@ -16,22 +20,13 @@ settings.register_profile(
     deadline=None,
     suppress_health_check=[HealthCheck.too_slow],
 )
-settings.register_profile("brief", settings.get_profile("nodetide"), max_examples=5)
 settings.load_profile("nodetide")
 
-LONGEST = {
-    "test_package",
-    "test_other_python",
-    "test_gridengine",
-    "test_node_setup",
-    "test_slurm",
-    "test_slurm_jobs",
-    "test_slurm_limits",
-    "test_slurm_releases",
-    "test_demo",
-    "test_simulation",
-    "test_promises",
-}
+# A file that started last would run on alone, so the longest go first.
+LONGEST = [
+    *("test_simulation", "test_other_python", "test_package", "test_gridengine", "test_demo", "test_node_setup"),
+    *("test_nodes", "test_jobs", "test_killed", "test_head_install", "test_releases", "test_limits", "test_promises"),
+]
 
 
 @pytest.fixture(autouse=True)
@@ -50,6 +45,18 @@ def stack(tmp_path_factory):
         yield running
 
 
+@pytest.fixture(scope="session")
+def issuer(tmp_path_factory):
+    with receiver(lambda call: (200, local.keys() if call.path.endswith("/keys") else local.configuration())) as server:
+        local = LocalIssuer(tmp_path_factory.mktemp("issuer"), server.url)
+        yield local
+
+
 def pytest_collection_modifyitems(items):
-    """A long file that started last would run on alone."""
-    items.sort(key=lambda item: (item.path.stem not in LONGEST, item.path.parent.name != "end_to_end"))
+    def rank(path):
+        return LONGEST.index(path.stem) if path.stem in LONGEST else len(LONGEST) + ("end_to_end" not in path.parts)
+
+    items.sort(key=lambda item: rank(item.path))
+    # The collector would otherwise walk all the imported modules again and again.
+    gc.freeze()
+    gc.set_threshold(20_000)

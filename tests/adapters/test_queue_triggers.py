@@ -2,6 +2,7 @@ import threading
 import time
 from concurrent.futures import ThreadPoolExecutor
 
+import pytest
 from azure.storage.queue import QueueClient
 
 from nodetide.adapters import storage_queues
@@ -12,6 +13,7 @@ from tests.support.stack import eventually
 QUEUE = "nodetide-slow"
 
 
+@pytest.mark.daemons
 def test_a_function_that_outlasts_its_messages_hiding_runs_once_and_settles_it(storage, monkeypatch):
     connection, counts, stopping = storage.connection_string.get_secret_value(), [], threading.Event()
     monkeypatch.setenv("QUEUES", connection)

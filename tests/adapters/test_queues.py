@@ -18,6 +18,8 @@ from nodetide.model.messages.signing import MAX_PAYLOAD_BYTES, sign
 from tests.support.service_bus import amqp_peer, connection_string
 from tests.support.stack import eventually
 
+pytestmark = pytest.mark.daemons
+
 QUEUE = "nodetide-contract"
 
 

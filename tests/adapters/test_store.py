@@ -17,7 +17,7 @@ def tables(storage):
     return TableStore(storage, f"t{uuid.uuid4().hex}")
 
 
-@pytest.fixture(params=["tables", "memory"])
+@pytest.fixture(params=[pytest.param("tables", marks=pytest.mark.daemons), "memory"])
 def store(request):
     return request.getfixturevalue("tables") if request.param == "tables" else MemoryStore()
 

@@ -2,6 +2,7 @@
 
 from contextlib import suppress
 
+import pytest
 from hypothesis import settings
 from hypothesis import strategies as st
 from hypothesis.stateful import RuleBasedStateMachine, initialize, invariant, precondition, rule
@@ -140,4 +141,4 @@ class Cluster(RuleBasedStateMachine):
 
 
 Cluster.TestCase.settings = settings(stateful_step_count=30)
-TestPromises = Cluster.TestCase
+TestPromises = pytest.mark.search(Cluster.TestCase)

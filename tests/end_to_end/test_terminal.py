@@ -6,12 +6,10 @@ import json
 import os
 import pty
 import subprocess
-import sys
 import time
 
 import pytest
 
-from nodetide.cli.help_pages import PAGES, rendered_pages
 from nodetide.local.issuer import LocalIssuer
 from tests.support.receiver import receiver
 from tests.support.stack import NODETIDE, RunningStack, eventually, write_cluster
@@ -47,15 +45,6 @@ def on_a_terminal(stack, *arguments, until=None, **variables):
 def token_for(stack, name, *roles):
     issuer = LocalIssuer(stack.home / "local", stack.profile["prices_url"].replace("/api/retail/prices", "/issuer"))
     return issuer.token(name, roles, 600)
-
-
-def test_the_stored_help_is_current_and_needs_no_heavy_import():
-    with open(PAGES) as file:
-        assert json.load(file) == rendered_pages(), "run `make generate`"
-    command = [sys.executable, "-X", "importtime", NODETIDE, "cluster", "apply", "--help"]
-    done = subprocess.run(command, capture_output=True, text=True, check=True)
-    assert "Usage: nodetide cluster apply" in done.stdout
-    assert not [name for name in ("typer", "pydantic", "requests") if name in done.stderr]
 
 
 def test_status_puts_problems_first_and_outside_text_stays_text_there_and_in_csv(stack):

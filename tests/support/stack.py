@@ -17,16 +17,18 @@ from tests.support import clusters
 from tests.support.forked import run_forked
 
 NODETIDE = str(Path(sys.executable).with_name("nodetide"))
-# At its usual pace, an idle stack takes a good part of a core.
-SLOW_POLLING = {"AzureFunctionsJobHost__extensions__queues__maxPollingInterval": "00:00:00.500"}
+# As host.json has it. At the local stack's own pace, an idle one takes a good part of a core.
+SLOW_POLLING = {"AzureFunctionsJobHost__extensions__queues__maxPollingInterval": "00:00:01"}
 
 
-def eventually(condition, patience=90, pause=0.2):
+def eventually(condition, patience=90, pause=None):
     """The limit only ends a test that hangs. It measures nothing."""
-    give_up_at = time.monotonic() + patience
+    started = time.monotonic()
     while not (result := condition()):
-        assert time.monotonic() < give_up_at, "the condition never came true"
-        time.sleep(pause)
+        waited = time.monotonic() - started
+        assert waited < patience, "the condition never came true"
+        # Each look costs CPU that the stack needs, so a long wait looks less often.
+        time.sleep(pause or min(0.1 + waited / 4, 0.7))
     return result
 
 

@@ -48,8 +48,8 @@ class Invalid(BadInput):
 def closest(word: str, choices: Iterable[str]) -> str | None:
     spellings = {choice.lower(): choice for choice in choices}
     typed = word[:80].lower()
-    # Two letters that change places leave little of a short word in common.
-    matches = [choice for choice in spellings if sorted(choice) == sorted(typed)]
+    # A word that is cut short, or a short one with two letters swapped, has a low ratio and is still close.
+    matches = [choice for choice in spellings if sorted(choice) == sorted(typed) or choice.startswith(typed)]
     matches = difflib.get_close_matches(typed, matches or spellings, n=1, cutoff=0.5 if matches else _CLOSE)
     return spellings[matches[0]] if matches else None
 

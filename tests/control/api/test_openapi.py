@@ -12,6 +12,7 @@ import uvicorn
 
 from nodetide.control.api.app import PREFIX
 from nodetide.model.keys import head_token
+from tests.support.depth import examples
 
 SETTINGS = """
 [parameters]
@@ -52,12 +53,12 @@ def test_every_answer_is_as_the_document_says(api, url, tmp_path):
         """
     )
     api.world.apply(name="spare")
-    examples = os.environ.get("EXAMPLES")
-    options = ["--max-examples", examples] if examples else ["--max-examples", "8", "--seed", "1"]
+    further = os.environ.get("EXAMPLES")
+    options = ["--max-examples", further] if further else ["--max-examples", str(examples(8)), "--seed", "1"]
     command = [Path(sys.executable).with_name("schemathesis"), "run", f"{url}/openapi.json", "--url", url, *options]
     command += [
         "--phases",
-        "coverage,fuzzing" if examples else "fuzzing",
+        "coverage,fuzzing" if further else "fuzzing",
         "--no-shrink",
         "--suppress-health-check",
         "all",

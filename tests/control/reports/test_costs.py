@@ -10,6 +10,7 @@ from nodetide.control.reports.history import machines_between
 from nodetide.model.errors import OperationFailed
 from nodetide.model.records.summary import PHASES
 from tests.support.clusters import pool
+from tests.support.depth import examples
 from tests.support.world import World
 
 PRICED = [{"name": "Standard_D4s_v5", "price": 2, "spot_price": 0.5}]
@@ -102,7 +103,7 @@ STEPS = {
 }
 
 
-@settings(max_examples=25)
+@settings(max_examples=examples(25))
 @given(st.lists(st.sampled_from(sorted(STEPS)), min_size=4, max_size=12))
 def test_the_meter_agrees_with_each_machines_own_life_whatever_befalls_the_reconciles(steps):
     world = World(idle_timeout="1d").start("lab-cpu-[1-2]")

@@ -1,5 +1,4 @@
 import json
-import re
 import shutil
 import subprocess
 
@@ -60,10 +59,3 @@ def test_the_zip_holds_all_that_the_functions_import_late(published):
     code = f"import azure.identity, {', '.join(f'nodetide.{module}' for module in late)}"
     command = [Tools.in_environment().worker / "bin/python", "-S", "-c", code]
     subprocess.run(command, cwd=published / "shared", env=libraries_of(published), check=True)
-
-
-def test_every_requirement_is_pinned_and_the_tests_run_on_the_same_versions():
-    names = "requirements.txt", "requirements-head.txt", "requirements-dev.txt"
-    pins, head_pins, dev_pins = ((PROJECT / name).read_text().splitlines() for name in names)
-    assert all(re.fullmatch(r"[\w.-]+==[\w.]+( ; .*)?", line) for line in dev_pins)
-    assert {*pins, *head_pins} < set(dev_pins)

@@ -6,14 +6,17 @@ import pytest
 
 from tests.support.installs import clean_environment, copy_of_project, run
 
+pytestmark = pytest.mark.long
+
 OTHERS = sorted({"3.11", "3.13"} - {"{}.{}".format(*sys.version_info)})
-UNIT_TESTS = "tests/control", "tests/core", "tests/head", "tests/model", "--ignore=tests/control/test_openapi.py"
+UNIT_TESTS = "tests/control", "tests/core", "tests/head", "tests/model", "--ignore=tests/control/api/test_openapi.py"
 
 
 @pytest.mark.parametrize("version", OTHERS)
 def test_the_unit_tests_pass(version, tmp_path, monkeypatch):
     # uv compiles nothing, so each hook that a test starts would compile all that it imports.
     monkeypatch.delenv("PYTHONDONTWRITEBYTECODE", raising=False)
+    monkeypatch.setenv("TEST_DEPTH", "quick")
     project, (python, fetch) = copy_of_project(tmp_path / "project"), clean_environment(tmp_path, version)
     run(*fetch, f"{project}[dev]")
-    assert " passed" in run(python, "-m", "pytest", "--quiet", "--hypothesis-profile=brief", *UNIT_TESTS, cwd=project)
+    assert " passed" in run(python, "-m", "pytest", "--quiet", *UNIT_TESTS, cwd=project)

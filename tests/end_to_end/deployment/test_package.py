@@ -10,6 +10,8 @@ from tests.support.clusters import SUBSCRIPTION
 from tests.support.installs import UV, clean_environment, copy_of_project, run
 from tests.support.stack import RunningStack
 
+pytestmark = pytest.mark.long
+
 
 @pytest.fixture(autouse=True)
 def keeping_bytecode(monkeypatch):

@@ -11,16 +11,18 @@ from tests.support.stack import eventually
 
 
 @pytest.mark.parametrize("launch", ["single", "auto"])
-def test_killing_the_runner_and_the_head_service_in_a_burst_leaves_exactly_its_vms(launch):
+# 100 nodes take more than one transaction. 200 are also more than Azure takes at once.
+@pytest.mark.parametrize("count", [100, pytest.param(200, marks=pytest.mark.long)])
+def test_killing_the_runner_and_the_head_service_in_a_burst_leaves_exactly_its_vms(launch, count):
     with slurm_site({"cpu": pool(max=250, launch=launch)}, boot="instant") as site:
         stack, cloud = site.stack, CloudFiles(site.stack.home / "local/cloud")
         runner = psutil.Process(stack.json("local", "env")["pids"]["runner"])
-        stack.run("up", "lab", "cpu", "--count", "200")
+        stack.run("up", "lab", "cpu", "--count", str(count))
         eventually(lambda: any(call.method == "PUT" for call in cloud.calls()))
         runner.kill()
         site.service.kill()
         site.service.wait()
-        assert 0 < len(cloud.vms()) < 200
+        assert 0 < len(cloud.vms()) < count
 
         site.service = stack.start_service("lab")
         stack.run("local", "up")
@@ -30,5 +32,5 @@ def test_killing_the_runner_and_the_head_service_in_a_burst_leaves_exactly_its_v
         eventually(lambda: {*stack.states("lab").values()} <= {"booting", "ready"}, patience=300, pause=2)
         assert sorted(node["vm"] for node in stack.json("nodes", "lab")) == [vm.name for vm in cloud.vms()]
         singles = {call.path for call in cloud.calls() if call.method == "PUT" and "ScaleSets" not in call.path}
-        assert len(cloud.vms()) == len(singles) + sum(found.capacity for found in cloud.sets().values()) == 200
+        assert len(cloud.vms()) == len(singles) + sum(found.capacity for found in cloud.sets().values()) == count
         assert bool(cloud.sets()) == (launch == "auto")

@@ -14,6 +14,8 @@ from tests.support.clusters import pool
 from tests.support.slurm_site import Site
 from tests.support.stack import RunningStack, eventually, processes_of
 
+pytestmark = pytest.mark.long
+
 POOLS = {
     "spot": pool(max=1, priority="spot"),
     "short": pool(max=1, sizes=["Standard_F2s_v2"], capacity_timeout="1s"),

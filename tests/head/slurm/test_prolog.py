@@ -15,6 +15,7 @@ from nodetide.head.slurm.prolog import MOST_WAITING, PrologFiles
 from nodetide.head.slurm.scripts import note_site_prolog, prolog_path, write_hook_scripts
 from nodetide.head.slurm.site import read_site_conf
 from nodetide.model.hostlist import expand, fold
+from tests.support.depth import examples
 from tests.support.stack import eventually
 
 
@@ -66,7 +67,7 @@ def head(tmp_path, monkeypatch):
 NAMES = [f"{stem}{number}" for stem in ("lab-cpu-", "lab-gpu2-", "own", "n00") for number in (1, 2, 3, 9, 10, 11, 13)]
 
 
-@settings(suppress_health_check=[HealthCheck.function_scoped_fixture], max_examples=40)
+@settings(suppress_health_check=[HealthCheck.function_scoped_fixture], max_examples=examples(40))
 @given(st.sets(st.sampled_from([*NAMES, "login", "r1n2-ib"]), min_size=1, max_size=6))
 def test_it_waits_exactly_if_one_of_the_jobs_nodes_is_cold_and_until_the_service_lets_go(head, nodes):
     prolog = head.waits(7, fold(nodes))

@@ -13,6 +13,7 @@ from nodetide.sim.replay.shapes import cluster_for
 from nodetide.sim.replay.traces import Job, read_trace
 from tests.support import clusters
 from tests.support.admin import Machine
+from tests.support.depth import examples
 from tests.support.stack import write_cluster
 
 PRICED = [{"name": "Standard_D4s_v5", "price": 0.36}]
@@ -149,7 +150,7 @@ def test_a_sizes_cores_come_from_its_name_or_from_the_admin(replay):
     assert replay(swf((0, 500, 1)), "--cores", "standard_ds3_v2=4", sizes=["Standard_DS3_v2"])["billed_core_hours"] == 1
 
 
-@settings(max_examples=40)
+@settings(max_examples=examples(40))
 @given(
     st.lists(
         st.tuples(st.integers(0, 2000), st.integers(1, 600), st.integers(1, 12), st.sampled_from("ab")), min_size=1

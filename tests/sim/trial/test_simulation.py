@@ -1,28 +1,37 @@
 import json
 import os
 import subprocess
+import sys
 
 import pytest
 
+from nodetide.sim.trial.run import run_seed
 from tests.sim.trial.planted_bugs import BUGS, hunt
+from tests.support.depth import SEEDS
 from tests.support.stack import NODETIDE
 
 
 def simulate(*options, **environment):
     command = [NODETIDE, "local", "simulate", "--json", *options]
-    return json.loads(subprocess.run(command, env=os.environ | environment, capture_output=True, timeout=900).stdout)
+    return json.loads(subprocess.run(command, env=os.environ | environment, capture_output=True, timeout=3600).stdout)
 
 
-def test_the_promises_hold_for_100_seeds():
-    result = simulate("--seeds", "100")
-    assert (result["seeds"], result["failures"]) == (100, {})
+@pytest.mark.search
+def test_the_promises_hold_for_every_seed():
+    result = simulate("--seeds", str(SEEDS))
+    assert (result["seeds"], result["failures"]) == (SEEDS, {})
 
 
-@pytest.mark.parametrize("seed", ["4", "5", "6", "7"])
-def test_a_seed_replays_exactly_in_another_process(seed):
-    first, second = (simulate("--seed", seed, PYTHONHASHSEED=hashing)["story"] for hashing in "12")
-    assert first == second
-    assert any("fault: " in line for line in first)
+def test_a_seed_of_each_kind_replays_exactly_in_another_process():
+    code = """if True:
+        import json
+        from nodetide.sim.trial.run import run_seed
+        print(json.dumps([run_seed(seed).story for seed in range(4, 8)]))
+    """
+    stories = json.loads(subprocess.check_output([sys.executable, "-c", code], env={"PYTHONHASHSEED": "1"}))
+    assert stories == [run_seed(seed).story for seed in range(4, 8)]
+    assert stories[0] == simulate("--seed", "4", PYTHONHASHSEED="2")["story"]
+    assert all(any("fault: " in line for line in story) for story in stories)
 
 
 def test_each_planted_bug_is_caught():

@@ -1,4 +1,4 @@
-"""`python -m nodetide.local.provision product|tests`, from the project's top folder."""
+"""`python -m nodetide.local.provision product|tests|long-tests`, from the project's top folder."""
 
 import os
 import sys
@@ -18,8 +18,16 @@ from nodetide.local.provision.slurm import NEWEST_SUITE, OLDEST_SUITE, USUAL_SUI
 from nodetide.local.provision.steps import SetupError, say
 from nodetide.local.provision.tools import Tools
 
+# By purpose: the Debian releases whose Slurm is needed, besides this system's own.
+_SUITES: dict[str, list[str]] = {
+    "product": [],
+    "tests": [USUAL_SUITE],
+    "long-tests": [OLDEST_SUITE, USUAL_SUITE, NEWEST_SUITE],
+}
 
-def provision(for_tests: bool) -> None:
+
+def provision(purpose: str) -> None:
+    for_tests = purpose != "product"
     if not (3, 11) <= sys.version_info[:2] <= (3, 13):
         raise SetupError("nodetide needs Python 3.11 to 3.13. Name one, as in `make PYTHON=python3.12`.")
     project = Path.cwd()
@@ -27,7 +35,7 @@ def provision(for_tests: bool) -> None:
     tools = Tools.in_environment(venv)
     python.create(venv)
     with ThreadPoolExecutor() as pool:
-        others = pool.submit(_fetch_programs, tools, for_tests)
+        others = pool.submit(_fetch_programs, tools, for_tests, _SUITES[purpose])
         python.install_project(project, venv)
         if for_tests:
             python.link_oldest(venv)
@@ -36,7 +44,7 @@ def provision(for_tests: bool) -> None:
         others.result()
 
 
-def _fetch_programs(tools: Tools, for_tests: bool) -> None:
+def _fetch_programs(tools: Tools, for_tests: bool, suites: list[str]) -> None:
     install_azurite(tools)
     optional = {"Slurm": partial(install_slurm, tools)}
     if os.geteuid() == 0:
@@ -54,13 +62,13 @@ def _fetch_programs(tools: Tools, for_tests: bool) -> None:
         debian.unpack(["cloud-init"], tools.cloud_init.root)
         debian.unpack(["chromium", "fonts-dejavu-core"], tools.chromium.root)
         debian.unpack(["shellcheck"], tools.shellcheck.root)
-        for suite in (OLDEST_SUITE, USUAL_SUITE, NEWEST_SUITE):
+        for suite in suites:
             install_slurm(tools, suite)
 
 
 if __name__ == "__main__":
     try:
-        provision(for_tests=sys.argv[1:] == ["tests"])
+        provision(sys.argv[1])
     except SetupError as error:
         sys.exit(f"setup: {error}")
     except KeyboardInterrupt:

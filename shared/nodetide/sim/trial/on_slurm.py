@@ -82,7 +82,7 @@ class OnSlurm(Site):
         """Between two of the service's commands."""
         if self.engine.befalls(0.03):
             raise Crash
-        if self.engine.befalls(0.05):
+        if self.engine.befalls(0.2):
             self._submit(1)
             self._controller.schedule()
 
