@@ -146,8 +146,8 @@ def nodes_of_a_job_admitted_one_by_one(patch):
 
 # With each, a seed that caught it. The test tries that first, and searches only if a change has moved the case.
 BUGS = {
-    no_etag_check: 8,
-    act_before_commit: 88,
+    no_etag_check: 0,
+    act_before_commit: 129,
     ambiguous_error_taken_as_definite: 2,
     absence_from_a_list_believed: 0,
     no_margin_after_a_lease: 81,
@@ -159,10 +159,10 @@ BUGS = {
     instance_slots_freed_while_a_call_may_land: 6,
     set_deleted_on_the_word_of_a_list: 4,
     empty_sets_never_deleted: 4,
-    no_requeue_job_left_to_slurm: 8,
-    prolog_leaves_a_job_requeueable: 52,
-    nodes_not_reserved_while_taken_away: 64,
-    nodes_of_a_job_admitted_one_by_one: 64,
+    no_requeue_job_left_to_slurm: 12,
+    prolog_leaves_a_job_requeueable: 224,
+    nodes_not_reserved_while_taken_away: 180,
+    nodes_of_a_job_admitted_one_by_one: 20,
 }
 
 

@@ -8,7 +8,6 @@ from typing import Annotated, Any, Literal
 
 from pydantic import AfterValidator, BeforeValidator, Field, PlainSerializer, PlainValidator, WithJsonSchema
 
-from nodetide.model.config import values
 from nodetide.model.names import MAX_NAME_LENGTH, NAME_PATTERN, is_name
 
 MAX_POOLS = 100
@@ -161,12 +160,12 @@ def _share(value: Any) -> Any:
     return float(value[:-1]) / 100 if is_percentage else value
 
 
-Slots = Annotated[values.Count, Field(ge=1, le=MAX_SLOTS)]
-Strategy = Annotated[Literal["price", "capacity", "weighted"], BeforeValidator(values.lower_case)]
+Slots = Annotated[Count, Field(ge=1, le=MAX_SLOTS)]
+Strategy = Annotated[Literal["price", "capacity", "weighted"], BeforeValidator(lower_case)]
 Shares = Annotated[
-    list[Annotated[values.Money, Field(gt=0), BeforeValidator(_share)]],
+    list[Annotated[Money, Field(gt=0), BeforeValidator(_share)]],
     Field(min_length=1, max_length=50),
-    BeforeValidator(values.as_list),
+    BeforeValidator(as_list),
 ]
 Attributes = Annotated[
     dict[

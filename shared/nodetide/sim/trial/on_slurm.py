@@ -17,6 +17,8 @@ from nodetide.sim.trial.sites import Site
 from nodetide.sim.trial.slurm import Controller, ModelJob
 from nodetide.sim.trial.stage import Stage
 
+_NO_REQUEUE = "sbatch --no-requeue"
+
 
 class OnSlurm(Site):
     """Users submit jobs. Every batch job must start, none runs twice unasked, and then only the minimum is left."""
@@ -36,7 +38,8 @@ class OnSlurm(Site):
     def act(self) -> None:
         match self.random.choice(["job", "job", "job", "job", "cancel", "admin", "admin", "restart"]):
             case "job":
-                self._submit(self.random.choice([1, 1, 1, 2, 2, 3, 4]))
+                how = self.random.choice(["sbatch", "sbatch", _NO_REQUEUE, _NO_REQUEUE, "srun"])
+                self._submit(self.random.choice([1, 1, 1, 2, 2, 3, 4]), how)
             case "cancel" if self._controller.queue:
                 self._controller.cancel(self.random.choice(self._controller.queue))
             case "admin":
@@ -64,9 +67,8 @@ class OnSlurm(Site):
         is_settled = not queue and have == self.names[: self.pool.min]
         return None if is_settled else f"VMs for {have}, and jobs {[job.id for job in queue]} unfinished"
 
-    def _submit(self, size: int) -> None:
-        how = self.random.choice(["sbatch", "sbatch", "sbatch --no-requeue", "sbatch --no-requeue", "srun"])
-        job = ModelJob(str(next(self._ids)), size, self.random.uniform(1, 100), how != "srun", "no-requeue" in how)
+    def _submit(self, size: int, how: str) -> None:
+        job = ModelJob(str(next(self._ids)), size, self.random.uniform(1, 100), how != "srun", how == _NO_REQUEUE)
         self.engine.tell(f"user: submits job {job.id} for {job.size}, with {how}")
         self._controller.queue.append(job)
 
@@ -83,7 +85,8 @@ class OnSlurm(Site):
         if self.engine.befalls(0.03):
             raise Crash
         if self.engine.befalls(0.2):
-            self._submit(1)
+            # These are the jobs that Slurm would end, were the next command to hit their node.
+            self._submit(1, self.random.choice([_NO_REQUEUE, "srun"]))
             self._controller.schedule()
 
     def _serve(self) -> None:

@@ -1,6 +1,6 @@
 """Slurm's controller, as far as power saving goes. The real head code reads and steers it.
 
-tests/end_to_end/test_slurm_model.py takes it and a real Slurm through the same steps.
+tests/end_to_end/slurm/test_model.py takes it and a real Slurm through the same steps.
 """
 
 from collections.abc import Callable, Collection, Mapping, Sequence
