@@ -98,6 +98,7 @@ def slurm_site(pools, adjust=str, boot="process", **general):
                     exit_code = site.service.wait(60)
                 slurm.stop()
                 if logs := os.environ.get("TEST_LOGS"):
+                    Path(logs).mkdir(parents=True, exist_ok=True)
                     for log in folder.rglob("*.log"):
                         shutil.copy(log, Path(logs, "-".join(log.relative_to(folder.parent).parts)))
             assert exit_code == 0

@@ -74,7 +74,7 @@ def test_its_hook_scripts_start_and_release_nodes(site):
         subprocess.run([site.stack.home / f"hooks/slurm-{name}", nodes], env={}, check=name != "resume-fail")
 
     hook("resume", "hpc-cpu-[1-2]")
-    eventually(lambda: len(site.stack.vms("hpc")) == 2)
+    eventually(lambda: [*site.stack.states("hpc").values()] == ["ready"] * 2)
     hook("suspend", "hpc-cpu-1")
     hook("resume-fail", "hpc-cpu-2")
     eventually(lambda: site.stack.vms("hpc") == [])
