@@ -75,7 +75,7 @@ def cell_site(pools):
         cell = PrivateCell(Path(name) / "cell")
         try:
             cell.start()
-            with RunningStack(Path(name), environment=cell.environment(), prefix=cell.prefix) as stack:
+            with RunningStack(Path(name), environment=cell.environment(), cell=cell) as stack:
                 stack.apply("lab", scheduler="gridengine", pools=pools, general={"daemon": "gridengine-exec"})
                 site = CellSite(stack, cell)
                 site.start_service()

@@ -27,9 +27,11 @@ def context():
     return multiprocessing.get_context("forkserver")
 
 
-def become(command, environment, folder):
+def become(command, environment, folder, cell):
     os.environ.clear()
     os.environ.update(environment)
+    if cell:
+        cell.enter()
     for number, (name, mode) in enumerate(STREAMS.items()):
         with (folder / name).open(mode) as stream:
             os.dup2(stream.fileno(), number)
@@ -37,11 +39,11 @@ def become(command, environment, folder):
     main()
 
 
-def run_forked(command, environment, stdin, timeout):
+def run_forked(command, environment, stdin, timeout, cell=None):
     with tempfile.TemporaryDirectory() as name:
         folder = Path(name)
         (folder / "stdin").write_text(stdin)
-        process = context().Process(target=become, args=([*map(str, command)], environment, folder))
+        process = context().Process(target=become, args=([*map(str, command)], environment, folder, cell))
         process.start()
         process.join(timeout)
         if process.is_alive():

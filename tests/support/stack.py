@@ -54,8 +54,8 @@ def processes_of(home):
 class RunningStack:
     may_be_refused = False
 
-    def __init__(self, folder, *options, environment=None, prefix=(), program=NODETIDE):
-        self._command = [*prefix, program]
+    def __init__(self, folder, *options, environment=None, cell=None, program=NODETIDE):
+        self._cell, self._program = cell, program
         self.folder, self.home, self._options = folder, folder / "home", options
         clean = {
             name: value
@@ -74,9 +74,9 @@ class RunningStack:
         assert self.may_be_refused or not [call for call in self.cloud.calls() if call.status == 403]
 
     def run(self, *arguments, expect=0, stdin="", **variables):
-        command, environment = [*self._command, *arguments], self.environment | variables
-        if self._command == [NODETIDE]:
-            done = run_forked(command, environment, stdin, timeout=180)
+        command, environment = [self._program, *arguments], self.environment | variables
+        if self._program == NODETIDE:
+            done = run_forked(command, environment, stdin, timeout=180, cell=self._cell)
         else:
             done = subprocess.run(command, env=environment, input=stdin, capture_output=True, text=True, timeout=180)
         assert expect in (None, done.returncode), done.stdout + done.stderr
@@ -94,9 +94,7 @@ class RunningStack:
 
     def states(self, cluster):
         # Tests poll this and `vms`, and a process for each look would starve the stack.
-        nodes = (
-            self.json("nodes", cluster) if self._command[1:] else self.api("GET", f"/clusters/{cluster}/nodes").json()
-        )
+        nodes = self.json("nodes", cluster) if self._cell else self.api("GET", f"/clusters/{cluster}/nodes").json()
         return {node["name"]: node["state"] for node in nodes}
 
     def vms(self, cluster):
@@ -122,7 +120,7 @@ class RunningStack:
 
     def start_service(self, cluster, *options):
         with (self.folder / f"{cluster}-service.log").open("ab") as log:
-            command = [*self._command, "head", "run", cluster, *options]
+            command = [*(self._cell.prefix if self._cell else ()), self._program, "head", "run", cluster, *options]
             return subprocess.Popen(command, env=self.environment, stdout=log, stderr=log)
 
     @property
