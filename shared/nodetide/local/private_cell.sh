@@ -12,8 +12,13 @@ printf 'passwd: files\ngroup: files\nhosts: files\n' >etc/nsswitch.conf
 # A link, since the service replaces the file that it leads to.
 ln -s "$PWD/hosts" etc/hosts
 ln -s "$1/usr" packages
+# Debian's wrapper of every command runs this script, which starts a C preprocessor to find the same answer each time.
+arch=share/gridengine/util/arch
+mkdir -p "usr/${arch%/*}"
+printf '#!/bin/sh\necho %s\n' "$(packages/$arch)" >usr/$arch
+chmod +x usr/$arch
 mount -t overlay -o lowerdir=etc:/etc overlay /etc
-mount -t overlay -o lowerdir=packages:/usr overlay /usr
+mount -t overlay -o lowerdir=usr:packages:/usr overlay /usr
 PATH=/usr/lib/gridengine:$PATH:/usr/sbin:/sbin
 defaults=/usr/share/gridengine
 ln -s $defaults/util util
