@@ -8,7 +8,7 @@ from pathlib import Path
 import pytest
 
 from nodetide.core.health.drift import config_hashes_of
-from nodetide.head.gridengine import roll
+from nodetide.head.gridengine import membership
 from nodetide.head.hostfactory.tickets import Ticket
 from nodetide.head.slurm.memory import Memory
 from nodetide.model import records
@@ -32,7 +32,7 @@ SHAPES = {
     "reply": Reply,
     "work": WorkMessage,
     "slurm_memory": Memory,
-    "gridengine_memory": roll.Memory,
+    "gridengine_memory": membership.Memory,
     "ticket": Ticket,
 }
 STORED = [json.loads(path.read_text()) for path in sorted(Path(__file__).with_name("formats").glob("*.json"))]

@@ -11,7 +11,7 @@ from xml.sax.saxutils import escape
 from nodetide.control.schedulers import lending
 from nodetide.control.schedulers.overview import overview
 from nodetide.head.gridengine.commands import Commands
-from nodetide.head.gridengine.roll import Memory
+from nodetide.head.gridengine.membership import Memory
 from nodetide.head.gridengine.scheduler import GridEngine
 from nodetide.head.state_file import StateFile
 from nodetide.model.errors import OperationFailed

@@ -1,4 +1,4 @@
-"""The reasons that nodetide gives itself. Azure's are in `azure_errors`."""
+"""The reasons that nodetide gives itself. Azure's are in `azure.errors`."""
 
 from collections.abc import Collection, Sequence
 from datetime import UTC, datetime

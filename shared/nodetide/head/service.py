@@ -10,7 +10,7 @@ from datetime import UTC, datetime
 from functools import cached_property
 from typing import Protocol
 
-from nodetide.head.gridengine import roll
+from nodetide.head.gridengine import membership
 from nodetide.head.gridengine.commands import Commands
 from nodetide.head.gridengine.places import standby_of
 from nodetide.head.gridengine.scheduler import GridEngine
@@ -135,7 +135,7 @@ class Service:
         def write_names() -> None:
             self._host_files.write([*self._link.hosts(), standby_of(self._outbox.cluster)])
 
-        file = StateFile(self._outbox.folder / "gridengine.json", roll.Memory)
+        file = StateFile(self._outbox.folder / "gridengine.json", membership.Memory)
         return GridEngine(self._outbox.cluster, self._link, file, Commands(), write_names)
 
     def _tend(self) -> float:

@@ -1,8 +1,8 @@
 """When a machine is given up for time: `idle_timeout`, `boot_timeout`, and the end of `keep`.
 
 This decides an idle node's deletion only where the cluster has `scheduler: none`. Elsewhere the scheduler does:
-Slurm by its SuspendTime (`head/slurm/conf.py`), Grid Engine's service in `head/gridengine/roll.py`, and Symphony and
-LSF by returning the host. Each of these ends in `release.wind_down`.
+Slurm by its SuspendTime (`head/slurm/conf.py`), Grid Engine's service in `head/gridengine/membership.py`, and Symphony
+and LSF by returning the host. Each of these ends in `release.wind_down`.
 """
 
 from datetime import datetime

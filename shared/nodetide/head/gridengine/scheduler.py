@@ -13,9 +13,9 @@ from nodetide.head.gridengine.configuration import Configuration, read_configura
 from nodetide.head.gridengine.demand import Supply
 from nodetide.head.gridengine.exec_hosts import ExecHosts
 from nodetide.head.gridengine.listings import Jobs, read_hosts, read_jobs
+from nodetide.head.gridengine.membership import Membership, Memory
 from nodetide.head.gridengine.places import host_group_of, queue_of, standby_of, trouble_with
 from nodetide.head.gridengine.planning import Look, Planner
-from nodetide.head.gridengine.roll import Memory, Roll
 from nodetide.head.gridengine.shut_pools import ShutPools
 from nodetide.head.gridengine.stalls import Stalls
 from nodetide.head.returns import returns_of
@@ -53,7 +53,7 @@ class GridEngine:
     ) -> None:
         self._cluster, self._wire, self._commands, self._write_names = cluster, wire, commands, write_names
         self._hosts = ExecHosts(commands)
-        self._roll, self._stalls, self._shut = Roll(self._hosts, file), Stalls(), ShutPools()
+        self._membership, self._stalls, self._shut = Membership(self._hosts, file), Stalls(), ShutPools()
         self._configuration: Configuration | None = None
         # What was last done for each purpose, and when.
         self._done: dict[str, tuple[object, float]] = {}
@@ -72,16 +72,16 @@ class GridEngine:
         look = Look(self._cluster, overview, self._configure(overview, jobs, members, now), hosts, jobs, now)
 
         self._bury_the_dead(look)
-        if vms := self._roll.take_on(look):
+        if vms := self._membership.add_hosts(look):
             self._wire.borrow(vms)
-        coming = self._roll.note_activity(look)
-        planner = Planner(look, self._roll.closing_for_idleness(), coming)
-        plan = planner.plan(self._stalls, self._shut, self._roll.idle_since)
+        coming = self._membership.note_activity(look)
+        planner = Planner(look, self._membership.closing_for_idleness(), coming)
+        plan = planner.plan(self._stalls, self._shut, self._membership.idle_since)
         self._report(look, plan.unmet, stamp)
         self._ask(plan.new, now)
-        self._release_hosts(look, self._roll.let_go(look, plan.needed), stamp)
+        self._release_hosts(look, self._membership.remove_closed(look, plan.needed), stamp)
 
-        is_closing = any(entry.closing for entry in self._roll.entries.values())
+        is_closing = any(entry.closing for entry in self._membership.entries.values())
         is_moving = plan.new or coming or is_closing or any(m.phase in _MOVING for m in overview.machines)
         # A large cell is slow to read, and is read less often.
         return max(_BUSY_PAUSE if is_moving else _QUIET_PAUSE, min(3 * reading, _LONGEST_PAUSE))
@@ -105,12 +105,12 @@ class GridEngine:
         return self._configuration
 
     def _bury_the_dead(self, look: Look) -> None:
-        unknown, machines, entries = self._roll.unknown(look), look.machines, self._roll.entries
+        unknown, machines, entries = self._membership.unknown(look), look.machines, self._membership.entries
         unsure = [Holding(node=n, vm=entries[n].vm if n in entries else None) for n in unknown if n not in machines]
         # A machine that the records merely lack may be an orphan with jobs. The function app knows which.
         recalls = self._wire.recalls(unsure) if unsure else []
         lost = {recall.node for recall in recalls if recall.is_lost}
-        self._roll.bury(look, [node for node in unknown if node in lost or node in machines])
+        self._membership.remove_lost(look, [node for node in unknown if node in lost or node in machines])
 
     def _ask(self, new: Counter[Supply], now: float) -> None:
         for supply, count in new.items():
@@ -135,11 +135,11 @@ class GridEngine:
             self._wire.send(events.FailureEvent(id=str(uuid.uuid4()), source=self._source, time=stamp, data=data))
 
         self._when_due("returns", vms, look.now, _SEND_AGAIN_AFTER, send_returns)
-        if overdue := self._roll.overdue(look):
+        if overdue := self._membership.overdue(look):
             self._when_due("failures", overdue, look.now, _SEND_AGAIN_AFTER, send_failure)
 
     def _report(self, look: Look, unmet: list[Unmet], stamp: datetime) -> None:
-        entries = self._roll.entries
+        entries = self._membership.entries
         known = {node for node, machine in look.machines.items() if node in entries and entries[node].vm == machine.vm}
         busy = set(filter(look.is_busy, known))
         joined = {node for node in known if entries[node].has_joined}

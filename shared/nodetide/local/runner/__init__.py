@@ -1,1 +1,4 @@
-"""Stands in for the Functions host: reads `function_app.py`'s bindings and `host.json`, and fires the triggers."""
+"""Stands in for the Functions host.
+
+`__main__` reads the bindings of `function_app.py` and the settings of `host.json`, and fires the triggers.
+"""

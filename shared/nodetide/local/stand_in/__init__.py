@@ -1,1 +1,5 @@
-"""Stands in for the Compute API: an HTTP face on `sim.cloud`, whose VMs run the real agent."""
+"""Stands in for Azure on loopback, so that the real SDKs can call it.
+
+`api` and `management` put HTTP routes on the models in `nodetide.sim`. `guests` boots each VM as a process that runs
+the real agent, inside a `box` if its set-up would change this machine.
+"""

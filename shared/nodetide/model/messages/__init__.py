@@ -1,0 +1,4 @@
+"""What travels on the queues.
+
+A head node sends `events` and receives `replies`, both through `signing`. The function app sends `work` to itself.
+"""

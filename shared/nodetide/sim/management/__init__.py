@@ -1,1 +1,5 @@
-"""Resource Manager as an admin meets it: resources as documents, roles, and templates."""
+"""A model of Resource Manager as an admin meets it.
+
+`manager` answers each call. It checks `rights`, keeps resources in the `estate`, and deploys `templates`, whose
+`expressions` it evaluates.
+"""

@@ -1,4 +1,4 @@
-"""The roll of exec hosts. It follows the cluster's machines, and returns those that are done."""
+"""Which machines are exec hosts: each is added when it enrols, and removed when it is idle, unwanted or lost."""
 
 import logging
 from collections import defaultdict
@@ -38,7 +38,7 @@ class Memory(BaseModel):
     nodes: dict[str, Entry] = {}
 
 
-class Roll:
+class Membership:
     def __init__(self, hosts: ExecHosts, file: StateFile[Memory]) -> None:
         self._hosts, self._file, self.entries = hosts, file, file.memory.nodes
         self.idle_since: dict[str, float] = {}
@@ -51,7 +51,7 @@ class Roll:
         ours = filter(look.is_ours, look.hosts)
         return [n for n in ours if n not in machines or (n in self.entries and self.entries[n].vm != machines[n].vm)]
 
-    def bury(self, look: Look, dead: Collection[str]) -> None:
+    def remove_lost(self, look: Look, dead: Collection[str]) -> None:
         jobs = {node: {job.id for job in look.jobs.by_host.get(node, ())} for node in dead}
         for node in dead:
             with self._each(node):
@@ -63,7 +63,7 @@ class Roll:
                 rescheduled |= jobs[node]
                 self._hosts.remove(node, look.hosts[node], look.configuration)
 
-    def take_on(self, look: Look) -> list[str]:
+    def add_hosts(self, look: Look) -> list[str]:
         """Returns the machines to borrow. Only one that is lent and ready gets a queue."""
         machines, to_borrow = look.machines, []
         to_open: dict[str, dict[str, int]] = defaultdict(dict)
@@ -120,7 +120,7 @@ class Roll:
     def closing_for_idleness(self) -> set[str]:
         return {node for node, entry in self.entries.items() if entry.closing == "idle"}
 
-    def let_go(self, look: Look, needed: Collection[str]) -> list[str]:
+    def remove_closed(self, look: Look, needed: Collection[str]) -> list[str]:
         """Disables hosts, and removes those that the look after that shows empty. Returns the machines to return."""
         spare = self._spare(look, needed)
         for node, machine in look.machines.items():
