@@ -62,4 +62,5 @@ generate schema:
 	$(BIN)/nodetide schema > docs/cluster.schema.json
 	$(BIN)/nodetide schema --api > docs/openapi.json
 	$(BIN)/python -m nodetide.cli.help_pages > shared/nodetide/cli/help.json
+	$(BIN)/python -m nodetide.cli.clusters.key_reference > docs/reference/cluster-keys.md
 	$(BIN)/python -m nodetide.local.bicep build --no-restore infra/main.bicep

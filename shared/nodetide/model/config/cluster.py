@@ -20,10 +20,10 @@ from nodetide.model.names import HOSTFACTORY_SCHEDULERS, node_name, number_of, p
 
 
 class Placement(Section):
-    subscription: values.Subscription
-    resource_group: values.ResourceGroup = Field(description="Where the VMs are created. It must exist.")
-    location: values.Location
-    subnet: values.Subnet
+    subscription: values.Subscription = Field(description="The subscription's id.")
+    resource_group: values.ResourceGroup = Field(description="The resource group for the VMs. It must exist.")
+    location: values.Location = Field(description="The region, such as `westeurope`.")
+    subnet: values.Subnet = Field(description="The subnet's full id. It must exist.")
 
 
 class PlacementOverride(Section):
@@ -34,16 +34,29 @@ class PlacementOverride(Section):
 
 
 class Limits(Section):
-    max_cores: values.Count | None = Field(None, description="vCPUs of all machines, until they are gone.")
-    max_hourly_cost: values.Money | None = Field(None, description="Needs a price on every size.")
+    max_cores: values.Count | None = Field(
+        None, description="The most vCPUs of all machines together. A machine counts until it is gone."
+    )
+    max_hourly_cost: values.Money | None = Field(
+        None, description="The most that all machines together may cost per hour. Every size then needs a `price`."
+    )
 
 
 class Size(Section):
-    name: values.SizeName
-    price: values.Money | None = Field(None, description="Per hour, at regular priority.")
-    spot_price: values.Money | None = Field(None, description="Per hour, as spot usually costs.")
-    max_spot_price: values.Money | None = Field(None, description="Azure evicts a spot VM above this price.")
-    slots: values.Slots | None = unless_given(None, "With this, the pool's counts, min and max are in slots.")
+    name: values.SizeName = Field(description="The VM size, such as `Standard_F16s_v2`.")
+    price: values.Money | None = Field(
+        None, description="The price per hour of a regular VM. `nodetide prices` fills it in."
+    )
+    spot_price: values.Money | None = Field(
+        None,
+        description="The usual price per hour of a spot VM. Reports and `strategy: price` use it, and no limit does.",
+    )
+    max_spot_price: values.Money | None = Field(
+        None, description="Azure evicts a spot VM when its price rises above this. By default, it is the regular price."
+    )
+    slots: values.Slots | None = unless_given(
+        None, "How many slots a VM of this size has. The pool's `min` and `max` then count slots. Not for Slurm."
+    )
 
     @model_validator(mode="before")
     @classmethod
@@ -61,38 +74,76 @@ class Size(Section):
 class Pool(Setup):
     sizes: Annotated[
         list[Size],
-        Field(min_length=1, max_length=MAX_SIZES, description="In order of preference."),
+        Field(
+            min_length=1,
+            max_length=MAX_SIZES,
+            description="Up to 50 VM sizes, best first. Each is a name, or a mapping with the keys of `sizes`.",
+        ),
         BeforeValidator(values.as_list, json_schema_input_type=list[str | Size]),
     ]
-    image: values.Image
-    max: values.Count = Field(description="The most nodes at once, or slots if the sizes have them.")
-    min: values.Count = Field(0, description="Nodes kept up even when idle.")
-    priority: Annotated[Literal["regular", "spot", "spot-first"], BeforeValidator(values.lower_case)] = "regular"
-    zones: Annotated[list[values.Zone], Field(max_length=9), BeforeValidator(values.as_list)] = []
+    image: values.Image = Field(description="The image's full id, or `publisher:offer:sku:version`.")
+    max: values.Count = Field(description="The most nodes that the pool may have, or slots if its sizes have them.")
+    min: values.Count = Field(0, description="How many nodes stay up even when they are idle.")
+    priority: Annotated[Literal["regular", "spot", "spot-first"], BeforeValidator(values.lower_case)] = Field(
+        "regular",
+        description="Whether the VMs are spot VMs. `spot-first` falls back on regular ones. An evicted spot VM is "
+        "deleted.",
+    )
+    zones: Annotated[list[values.Zone], Field(max_length=9), BeforeValidator(values.as_list)] = Field(
+        [], description="The availability zones to try, best first. Without any, the VMs are in no zone."
+    )
     idle_timeout: values.Duration = Field(
-        timedelta(minutes=5), description="How long a node may stand idle.", json_schema_extra={"default": "5m"}
+        timedelta(minutes=5),
+        description="How long a node may be idle before its VM is deleted. On Slurm it is at least 31 s. Symphony "
+        "and LSF use their own setting.",
+        json_schema_extra={"default": "5m"},
     )
     boot_timeout: values.Duration = Field(
         timedelta(minutes=10),
-        description="How long a VM may take to become ready.",
+        description="How long a VM may take to become ready before it is deleted. At most 12h.",
         json_schema_extra={"default": "10m"},
     )
-    capacity_timeout: values.Duration | None = Field(None, description="Overrides the cluster's.")
-    azure: PlacementOverride = PlacementOverride()
+    capacity_timeout: values.Duration | None = Field(
+        None, description="Overrides the cluster's `capacity_timeout` for the errors that this pool meets."
+    )
+    azure: PlacementOverride = Field(
+        PlacementOverride(), description="Overrides any of the keys of the cluster's `azure`."
+    )
     launch: Annotated[Literal["single", "bulk", "auto"], BeforeValidator(values.lower_case)] = unless_given(
-        "auto", "One call for each VM, or one scale set for many. auto takes the second for 64 or more."
+        "auto",
+        "`single` creates each VM with its own call, and `bulk` creates many as one scale set. `auto` "
+        "uses a scale set for 64 or more.",
     )
-    infiniband: bool = unless_given(False, "Puts the pool's VMs in one availability set.")
-    plan: Plan | None = unless_given(None, "A marketplace image's purchase plan.")
+    infiniband: bool = unless_given(
+        False,
+        "Puts the VMs in one availability set. The pool then has a `max` of 200 at most, no zones, no "
+        "spot VMs and one family of sizes.",
+    )
+    plan: Plan | None = unless_given(None, "The purchase plan of a marketplace image.")
     replace_at_once: values.Count | None = unless_given(
-        None, "How many outdated nodes are replaced at a time. By default a tenth of the nodes, and at least 2."
+        None,
+        "How many outdated nodes are replaced at a time. By default, a tenth of the nodes and at least "
+        "2. With 0, none is replaced.",
     )
-    strategy: values.Strategy | None = unless_given(None, "Chooses among mixes of sizes. With slots, price.")
-    shares: values.Shares | None = unless_given(None, "For `weighted`. By default 0.7, 0.2, 0.05 and 0.05.")
-    attributes: values.Attributes = unless_given({}, "What the scheduler is told that the nodes have.")
-    grace_period: values.Duration | None = unless_given(None, "For the scheduler to return a node. By default 10m.")
-    queue: values.Queue | None = unless_given(None, "Grid Engine's queue for the nodes. By default all.q.")
-    host_group: values.HostGroup | None = unless_given(None, "Grid Engine's. By default @CLUSTER-POOL.")
+    strategy: values.Strategy | None = unless_given(
+        None,
+        "How a request's slots are shared among the sizes. A pool with slots has `price` by default. Not for Slurm.",
+    )
+    shares: values.Shares | None = unless_given(
+        None, "Each size's share under `strategy: weighted`. By default, 0.7, 0.2, 0.05 and 0.05."
+    )
+    attributes: values.Attributes = unless_given(
+        {}, "Resources that Symphony, LSF or Grid Engine is told that the nodes have, such as `{fabric: ib}`."
+    )
+    grace_period: values.Duration | None = unless_given(
+        None, "How long Symphony or LSF is given to return a host that nodetide wants back. By default, 10m."
+    )
+    queue: values.Queue | None = unless_given(
+        None, "The Grid Engine queue that the nodes join. It must exist. By default, `all.q`."
+    )
+    host_group: values.HostGroup | None = unless_given(
+        None, "The Grid Engine host group of the nodes, which is created if need be. By default, `@CLUSTER-POOL`."
+    )
 
     @property
     def has_slots(self) -> bool:
@@ -130,17 +181,28 @@ class Pool(Setup):
 class ClusterSpec(Setup):
     model_config = ConfigDict(title="nodetide cluster file")
 
-    name: values.Name
-    scheduler: Annotated[Scheduler, BeforeValidator(values.lower_case)]
-    azure: Placement
-    ssh_public_key: values.SshPublicKey
-    limits: Limits = Limits()
+    name: values.Name = Field(
+        description="Up to 22 lower-case letters, digits and single hyphens, starting with a letter."
+    )
+    scheduler: Annotated[Scheduler, BeforeValidator(values.lower_case)] = Field(
+        description="With `none`, you drive the cluster with `nodetide up`, `down` and `post`."
+    )
+    azure: Placement = Field(description="Where the VMs are created.")
+    ssh_public_key: values.SshPublicKey = Field(
+        description="An Ed25519 or RSA key. It logs in to each node as the user `nodetide`."
+    )
+    limits: Limits = Field(Limits(), description="Limits on all pools together.")
     capacity_timeout: values.Duration = Field(
         timedelta(minutes=5),
-        description="How long an offering is backed off after Azure had no capacity or quota for it.",
+        description="How long nodetide waits before it asks Azure again for an offering that had no capacity or quota.",
         json_schema_extra={"default": "5m"},
     )
-    pools: dict[values.Name, Pool] = Field(min_length=1, max_length=MAX_POOLS)
+    pools: dict[values.Name, Pool] = Field(
+        min_length=1,
+        max_length=MAX_POOLS,
+        description="1 to 100 pools by name, with at most 100,000 nodes together. A pool's name follows the rule "
+        "for the cluster's.",
+    )
 
     @field_validator("limits", mode="before")
     @classmethod
