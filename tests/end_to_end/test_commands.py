@@ -12,7 +12,8 @@ from tests.support.stack import eventually, write_cluster
 
 
 def test_nodes_come_up_drain_and_go(stack):
-    assert '+ pools.cpu.priority: "spot"' in stack.apply("a", priority="spot", zones=[3]).stdout
+    changes = stack.apply("a", priority="spot", zones=[3]).stdout.splitlines()
+    assert {'+ pools.cpu.priority: "spot"', '+ pools.cpu.sizes: ["Standard_D4s_v5"]'} <= set(changes)
     assert "is unchanged" in stack.apply("a", priority="spot", zones=[3]).stdout
     assert stack.json("up", "a", "cpu", "--count", "2", "--wait")["ready"] == 2
 

@@ -35,6 +35,22 @@ def told(hook):
     return [json.loads(call.body) for call in hook.calls if call.status == 200]
 
 
+@pytest.mark.parametrize(
+    ("settings", "outlook"),
+    [
+        ({"limits": {"max_cores": 100}}, "can start 9 more"),
+        ({"limits": {"max_cores": 15}}, "can start 2 more"),
+        ({"limits": {"max_cores": 15}, "sizes": [SIZE, "Standard_F2s_v2"]}, "can start 5 more"),
+        ({"limits": {"max_hourly_cost": 1}, "sizes": [{"name": SIZE, "price": 0.25}]}, "can start 3 more"),
+        ({"limits": {"max_hourly_cost": 1}, "sizes": [{"name": SIZE, "price": 0}]}, "can start 9 more"),
+        ({"limits": {"max_cores": 12}, "sizes": [{"name": SIZE, "slots": 2}]}, "can start 4 more slots"),
+        ({"limits": {"max_cores": 7}}, "at the cluster's cores limit"),
+    ],
+)
+def test_a_pool_promises_no_more_than_the_clusters_limits_allow(settings, outlook):
+    assert World(**settings).start("lab-cpu-1").status().pools[0].outlook == outlook
+
+
 def test_each_node_is_counted_under_one_condition():
     world = World(idle_timeout="1d", max=20).start("lab-cpu-[1-9]")
     world.post("node-health", busy="lab-cpu-[1-3,5]")

@@ -2,7 +2,7 @@
 
 import json
 import time
-from typing import Annotated
+from typing import Annotated, Any
 
 import typer
 
@@ -94,10 +94,20 @@ def _titled(cluster: ClusterSummary) -> str:
 
 
 def _describe(change: Change) -> str:
-    before, after = json.dumps(change.before), json.dumps(change.after)
+    before, after = json.dumps(_as_typed(change.before)), json.dumps(_as_typed(change.after))
     if change.before is None:
         return f"+ {change.path}: {after}"
     return f"- {change.path}: {before}" if change.after is None else f"~ {change.path}: {before} -> {after}"
+
+
+def _as_typed(value: Any) -> Any:
+    """Without the keys that the file left out, and a size that has only a name as that name."""
+    if isinstance(value, list):
+        return [_as_typed(item) for item in value]
+    if not isinstance(value, dict):
+        return value
+    given = {key: item for key, item in value.items() if item is not None}
+    return given["name"] if given.keys() == {"name"} else given
 
 
 @commands.command("list")

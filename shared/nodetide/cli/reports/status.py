@@ -130,12 +130,9 @@ def _parts(status: Status) -> Iterator[RenderableType]:
         yield _indented(Text.assemble((code, "red"), ": ", one_line(problem.reason.message)), 2)
         yield _indented(Text(one_line(problem.reason.advice), "dim"), 4)
     for unmet in status.unmet:
-        yield _indented(
-            Text.assemble(
-                (f"Jobs {shortened(unmet.jobs, _LONGEST_LIST)} wait", "yellow"), ": ", one_line(unmet.reason.message)
-            ),
-            2,
-        )
+        jobs = shortened(unmet.jobs, _LONGEST_LIST)
+        waiting = f"Job {jobs} waits" if unmet.count == 1 else f"Jobs {jobs} wait"
+        yield _indented(Text.assemble((waiting, "yellow"), ": ", one_line(unmet.reason.message)), 2)
     yield Text()
     rows = [row for pool in status.pools for row in _rows_of(pool)]
     yield table_of(["POOL", "PER HOUR", "NODES", ""], rows)

@@ -1,5 +1,6 @@
 """What calls for an admin, and what a job can expect of each pool."""
 
+import math
 from collections import defaultdict
 from collections.abc import Iterator, Sequence
 from datetime import datetime, timedelta
@@ -72,10 +73,11 @@ def outlook_of(state: State, summary: Summary, name: str, now: datetime) -> str:
         outlook = f"at its max of {pool.max}"
     elif free <= barred:
         outlook = "no node starts: the scheduler has the stopped ones out of service"
-    elif limit := next((each for each in _limits(state) if not _fits_under(state, each, name)), None):
+    elif limit := next((each for each in _limits(state) if not _slots_under(state, each, name)), None):
         outlook = f"at the cluster's {limit.on} limit"
     else:
-        outlook = f"can start {free - barred} more" + " slots" * pool.has_slots
+        more = min([free - barred, *(_slots_under(state, each, name) for each in _limits(state))])
+        outlook = f"can start {more} more" + " slots" * pool.has_slots
     return f"{coming} on the way; {outlook}" if coming else outlook
 
 
@@ -102,7 +104,7 @@ def _of_cluster(state: State, summary: Summary, orphans: Sequence[str], now: dat
 def _of_limits(state: State, now: datetime) -> Iterator[Problem]:
     refused = {s.reason.code: s.reason for s in state.ledger.shortfalls if now < s.at + _SHORTFALL_SHOWN_FOR}
     for limit in _limits(state):
-        is_full = not any(_fits_under(state, limit, pool) for pool in state.cluster.spec.pools)
+        is_full = not any(_slots_under(state, limit, pool) for pool in state.cluster.spec.pools)
         if is_full or limit.reason.code in refused:
             reason = limit.reason if is_full else refused[limit.reason.code]
             yield Problem(topic="cost-limit" if limit.on == "cost" else "core-limit", reason=reason)
@@ -136,8 +138,10 @@ def _limits(state: State) -> Iterator[Limit]:
     return limits_left(state.cluster.spec.limits, state.ledger)
 
 
-def _fits_under(state: State, limit: Limit, pool: str) -> bool:
-    return any(limit.use_of(offering.room) <= limit.left for offering in offerings_of(state.cluster, pool))
+def _slots_under(state: State, limit: Limit, pool: str) -> float:
+    """How many more the limit allows, on the offering that gets the most out of it."""
+    uses = ((limit.use_of(offering.room), offering.slots) for offering in offerings_of(state.cluster, pool))
+    return max((limit.left // use * slots if use else math.inf for use, slots in uses), default=0)
 
 
 def _problem(topic: Topic, code: str, kind: Kind, message: str, advice: str) -> Problem:
