@@ -21,7 +21,7 @@ from nodetide.model.validation import FieldError
 
 # The JSON keeps the name that was released.
 _SHOWN_AS = {"way out": "outbound access"}
-_INDENT = " " * 25
+_INDENT = " " * 26
 _NOT_FROM_HERE = "Its checks need the cluster file, and an admin's machine."
 
 
@@ -76,6 +76,6 @@ def _of_file(spec: ClusterSpec, head: bool | None, patience: float) -> Iterator[
 
 def _show(finding: Finding, file: Path) -> None:
     where = f" ({file}:{finding.line})" if finding.line else ""
-    say(f"{finding.status:9}{_SHOWN_AS.get(finding.check, finding.check):16}{one_line(finding.message)}{where}")
+    say(f"{finding.status:9}{_SHOWN_AS.get(finding.check, finding.check):17}{one_line(finding.message)}{where}")
     if finding.advice:
         say(f"{_INDENT}{one_line(finding.advice)}")
