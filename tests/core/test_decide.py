@@ -179,7 +179,7 @@ def test_these_sequences_reach_every_state():
 
 
 def test_the_docs_give_the_legal_moves():
-    page = (clusters.PROJECT / "docs/architecture.md").read_text()
+    page = (clusters.PROJECT / "docs/internals/architecture.md").read_text()
     for state, moves in LEGAL_MOVES.items():
         row = next(line for line in page.splitlines() if line.startswith(f"| `{state}` |"))
         assert {word for word in MachineState if f"`{word}`" in row.split("|")[-2]} == moves
