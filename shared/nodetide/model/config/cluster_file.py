@@ -12,7 +12,7 @@ from nodetide.model.validation import Invalid
 
 
 class ClusterFile(YamlFile):
-    """A file that holds a sound cluster. Building one from any other raises `FaultyFile`."""
+    """A file that holds a sound cluster. Building one from any other raises `InvalidFile`."""
 
     def __init__(self, name: str, content: bytes, needs_prices: bool = True) -> None:
         super().__init__(name, content)
