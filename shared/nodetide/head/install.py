@@ -17,7 +17,7 @@ from nodetide.head.profile import Profile, profile_path, read_profile
 from nodetide.head.slurm.conf import SHOWS_CLOUD_NODES_FROM, gres_lines
 from nodetide.head.slurm.setup import release_here, set_up
 from nodetide.head.slurm.site import SiteConf, read_site_conf
-from nodetide.head.unit import systemd_unit
+from nodetide.head.unit import rights_in, systemd_unit
 from nodetide.model.api.layout import Layout
 from nodetide.model.errors import BadInput, OperationFailed
 from nodetide.model.hostlist import fold
@@ -33,14 +33,15 @@ _SET_BY_OUR_LINES = (
 
 @dataclass(frozen=True)
 class Options:
+    """None leaves a choice as the last install made it."""
+
     user: str | None = None
     units: Path = SYSTEM_UNITS
-    system_files: bool = True
+    system_files: bool | None = None
     start: bool = True
     # Include the lines in slurm.conf, and restart slurmctld.
     activate: bool = False
     default_pool: str | None = None
-    # None leaves it as it was.
     prolog: bool | None = None
 
 
@@ -57,7 +58,9 @@ def install(cluster: str, grant: Grant | None, options: Options) -> Installed:
     profile = _profile_with(grant) if grant else read_profile()
     layout = _layout_by(grant, profile) if grant else Link(cluster).layout()
     site = read_site_conf() if layout.spec.scheduler == "slurm" else None
-    account = _account(options.user, site)
+    unit = options.units / f"nodetide-{cluster}.service"
+    earlier_user, kept_system_files = rights_in(unit)
+    account = _account(options.user, earlier_user, site)
     _check(layout, account, options)
     if site and options.activate and not site.includes(_lines_file(site, cluster)):
         _check_nothing_is_overridden(site)
@@ -75,8 +78,8 @@ def install(cluster: str, grant: Grant | None, options: Options) -> Installed:
         is_changed = site is not None and _configure_slurm(site, layout, options, done)
     finally:
         _hand_over(account)
-    unit = options.units / f"nodetide-{cluster}.service"
-    write_atomically(unit, systemd_unit(cluster, options.system_files, account.pw_name), mode=0o644)
+    system_files = kept_system_files if options.system_files is None else options.system_files
+    write_atomically(unit, systemd_unit(cluster, system_files, account.pw_name), mode=0o644)
     done.files.append(unit)
     _start(layout, unit.name, options, is_changed, done)
     return done
@@ -101,8 +104,8 @@ def _layout_by(grant: Grant, profile: Profile) -> Layout:
         raise BadInput("The grant's key no longer counts. Run `nodetide cluster grant` again.") from None
 
 
-def _account(user: str | None, site: SiteConf | None) -> pwd.struct_passwd:
-    name = site.settings.get("slurmuser", "root") if site else user or pwd.getpwuid(os.geteuid()).pw_name
+def _account(user: str | None, earlier: str | None, site: SiteConf | None) -> pwd.struct_passwd:
+    name = site.settings.get("slurmuser", "root") if site else user or earlier or pwd.getpwuid(os.geteuid()).pw_name
     if user not in (None, name):
         raise BadInput(f"Slurm runs its hooks as {name}, its SlurmUser. Leave --user out.")
     try:

@@ -2,7 +2,9 @@
 
 import getpass
 import os
+import re
 import sys
+from pathlib import Path
 
 from nodetide.head.home import home
 from nodetide.head.hosts import HOSTS_VARIABLE, KNOWN_HOSTS_VARIABLE, SYSTEM_HOSTS, SYSTEM_KNOWN_HOSTS
@@ -38,6 +40,15 @@ def systemd_unit(cluster: str, system_files: bool = True, user: str | None = Non
         "WantedBy=multi-user.target",
     ]
     return "\n".join(lines) + "\n"
+
+
+def rights_in(unit: Path) -> tuple[str | None, bool]:
+    """An installed unit's user, and whether it keeps the system's files. With no unit, the defaults."""
+    if not unit.exists():
+        return None, True
+    text = unit.read_text(errors="replace")
+    user = re.search(r"(?m)^User=(\S+)", text)
+    return user[1] if user else None, re.search(r"(?m)^AmbientCapabilities=\S", text) is not None
 
 
 def _quoted(text: str) -> str:

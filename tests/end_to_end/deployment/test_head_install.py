@@ -222,6 +222,26 @@ def test_all_that_it_keeps_belongs_to_the_services_user(plain, tmp_path):
     assert "User=nobody" in (tmp_path / f"nodetide-{plain.name}.service").read_text()
 
 
+@pytest.mark.skipif(os.geteuid() != 0, reason="Only root can give files away.")
+def test_installing_again_gives_the_service_no_more_rights_than_it_had(plain, tmp_path):
+    unit = tmp_path / f"nodetide-{plain.name}.service"
+    plain.run(*plain.installing, "--user", "nobody", "--no-system-files")
+    restricted = unit.read_text()
+    assert "User=nobody" in restricted
+    assert "Capabilities" not in restricted
+
+    plain.run(*plain.installing)
+    assert unit.read_text() == restricted
+    assert plain.home.stat().st_uid == pwd.getpwnam("nobody").pw_uid
+
+    plain.run(*plain.installing, "--user", "root", "--system-files")
+    widened = unit.read_text()
+    assert "User=root" in widened
+    assert "Capabilities" in widened
+    plain.run(*plain.installing)
+    assert unit.read_text() == widened
+
+
 def test_a_wrong_grant_or_folder_is_refused_before_anything_is_written(site, plain, tmp_path):
     for grant, words in [
         (site.folder / "lab.grant", "is the grant of lab"),

@@ -30,9 +30,16 @@ def install(
     home: Annotated[
         Path, typer.Option(envvar="NODETIDE_HOME", metavar="FOLDER", help="For the key, the outbox and the hooks.")
     ] = installing.DEFAULT_HOME,
-    user: Annotated[str | None, typer.Option(help="Who runs the service. For Slurm, its SlurmUser.")] = None,
+    user: Annotated[
+        str | None, typer.Option(help="Who runs the service. For Slurm, its SlurmUser. The choice is kept.")
+    ] = None,
     units: Annotated[Path, typer.Option(metavar="FOLDER", help="For the systemd unit.")] = installing.SYSTEM_UNITS,
-    system_files: Annotated[bool, typer.Option(help="Let it keep /etc/hosts and /etc/ssh/ssh_known_hosts.")] = True,
+    system_files: Annotated[
+        bool | None,
+        typer.Option(
+            help="Let it keep /etc/hosts and /etc/ssh/ssh_known_hosts. On by default, and the choice is kept."
+        ),
+    ] = None,
     start: Annotated[bool, typer.Option(help="With --no-start, systemctl is left to you.")] = True,
     activate: Annotated[bool, typer.Option("--activate", help="Add to slurm.conf, and restart slurmctld.")] = False,
     default_pool: Annotated[str | None, typer.Option(help="Make this pool Slurm's default partition.")] = None,
