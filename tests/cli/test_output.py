@@ -29,6 +29,10 @@ def test_a_table_fits_the_terminal_with_every_name_whole(width):
     assert set(re.split(r"[\s,]+", " ".join(ROW))) <= set(re.split(r"[\s,]+", text))
 
 
+def test_a_number_is_not_broken_at_its_commas():
+    assert "1,620,000.5" in shown(20, ["COST", "CAUSE"], [["1,620,000.5", "no capacity at all"]])
+
+
 def test_columns_line_up_and_a_missing_value_is_a_dash():
     assert shown(80, ["A", "B"], [["long-name", None], ["x", 2]]) == "A          B\nlong-name  -\nx          2\n"
 

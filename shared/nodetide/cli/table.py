@@ -10,8 +10,8 @@ from rich.console import Console, ConsoleOptions
 from rich.text import Text
 
 _GAP = "  "
-# A line may end after a space, or after a comma in a host list.
-_WORD = re.compile(r"[^ ,]*[ ,]*")
+# A line may end after a space, or after a comma in a host list, but not inside a number such as 1,620.
+_WORD = re.compile(r"(?:(?<!\S)\d{1,3}(?:,\d{3})+)?[^ ,]*[ ,]*")
 # No name is longer. Outside text that is may be broken anywhere.
 _LONGEST_NAME = 64
 

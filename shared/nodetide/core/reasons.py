@@ -68,8 +68,9 @@ BOOT_TIMEOUT = Reason(
     code="BootTimeout",
     kind="boot",
     message="The VM did not report ready within the pool's boot_timeout.",
-    advice="`nodetide logs` has the end of its serial console. The image needs cloud-init and Python 3.9, "
-    "and the subnet must reach the function app. A scale set's VMs need a NAT gateway or a proxy for that.",
+    advice="`nodetide history --failed` names the node, and `nodetide logs CLUSTER NODE` has the end of its serial "
+    "console. The image needs cloud-init and Python 3.9 or later, and the subnet must reach the function app. "
+    "A scale set's VMs need a NAT gateway or a proxy for that.",
 )
 LAUNCH_TIMEOUT = Reason(
     code="LaunchTimeout",
@@ -148,7 +149,7 @@ def paused(cluster: str, by: str, note: str, now: datetime) -> Reason:
     return Reason(
         code=PAUSED_CODE,
         kind="limit",
-        message=f"The cluster was paused by {by} at {clock(now)}, so no machine starts. {note}".strip(),
+        message=f"The cluster was paused by {by} at {clock(now)}{f' ({note})' if note else ''}, so no machine starts.",
         advice=f"End the pause with `nodetide cluster resume {cluster}`.",
     )
 
@@ -275,7 +276,7 @@ def kept(until: datetime) -> Reason:
     return Reason(
         code=_KEPT_CODE,
         kind="unhealthy",
-        message=f"An admin keeps the node out of service until {clock(until)}.",
+        message=f"An admin has kept the node for debugging, until {clock(until)} at the latest.",
         advice="Use `nodetide down` to end that sooner.",
     )
 
@@ -366,7 +367,7 @@ def not_registered(detail: str) -> Reason:
         code=NOT_REGISTERED_CODE,
         kind="boot",
         message=detail or "The node's daemon has not registered with the scheduler.",
-        advice="`nodetide logs` has the daemon's last lines. The node needs the controller's key, its "
+        advice="`nodetide logs CLUSTER NODE` has the daemon's last lines. The node needs the controller's key, its "
         "configuration, and a route to it.",
     )
 

@@ -81,7 +81,7 @@ def groups(lookups: Lookups) -> Iterator[Finding]:
 
 def replies(lookups: Lookups) -> Iterator[Finding]:
     if lookups.deployment is None:
-        yield skipped("No deployment is known yet.")
+        yield skipped("Not looked for in Azure, since `deploy` or `connect` has not run yet.")
     elif not has_reply_queue(lookups.azure, lookups.deployment, lookups.spec.name):
         yield problem("NoReplyQueue", f"There is no queue {reply_queue(lookups.spec.name)}.", _GRANT)
 

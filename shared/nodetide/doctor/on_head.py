@@ -37,7 +37,9 @@ def check_head(cluster: str, spec: ClusterSpec | None, patience: float) -> Itera
         yield skipped("It needs the cluster file, or an answer from the function app.", "scheduler")
     elif spec.scheduler == "slurm":
         yield from checked("scheduler", partial(slurm.configuration, spec), "Slurm runs with the hooks and the nodes.")
-        yield from checked("timeouts", partial(slurm.timeouts, spec), "Slurm's agree with the cluster file's.")
+        yield from checked(
+            "timeouts", partial(slurm.timeouts, spec), "Slurm has the same timeouts as the cluster file."
+        )
     elif spec.head_packs:
         yield from checked(
             "scheduler", partial(_grid_engine, link), "Grid Engine has the pools' queues and attributes."

@@ -41,6 +41,16 @@ def test_a_size_that_runs_out_halfway_hands_the_rest_to_the_next_even_for_all_or
     assert (sorted(vm.size for vm in world.vms()), world.outcome()) == ([D4] * 2 + [F4] * 3, ("complete", 5, None))
 
 
+@pytest.mark.parametrize(("short", "cause"), [(D4, "CoreLimitReached"), (D2, "AllocationFailed")])
+def test_a_shortage_is_blamed_only_if_more_nodes_of_that_size_would_have_fitted_the_limit(short, cause):
+    world = short_of(Shortage(short), sizes=[short, F4], limits={"max_cores": 16})
+    world.up(1)
+    world.wait(15)
+    world.up(4)
+    world.wait(15)
+    assert world.outcome() == ("partial", 3, cause)
+
+
 def test_later_requests_and_other_pools_skip_what_is_backed_off():
     world = short_of(Shortage(D4), pools={"cpu": pool(sizes=[D4, F4]), "only": pool()})
     world.up(1)

@@ -169,6 +169,14 @@ def test_jobs_that_fit_only_after_others_go_on_one_by_one_and_may_use_idle_nodes
     assert ask_about(world, 2, jobs=3, off="lab-cpu-[1-3]")[0] == 2
 
 
+def test_status_gives_a_waiting_jobs_whole_need_and_not_that_of_the_nodes_it_lacked():
+    world = slurm(limits={"max_cores": 8}).start("lab-cpu-[1-3]")
+    assert resume(world, "lab-cpu-[4-5]").message.startswith("2 nodes need 4 cores")
+    ask_about(world, 5, idle="lab-cpu-[1-3]")
+    (problem,) = world.status().problems
+    assert problem.reason.message == "5 nodes need 10 cores, and the cluster's max_cores is 8."
+
+
 def test_a_job_waits_for_a_size_that_is_short_if_the_other_has_no_quota_for_it():
     world = slurm(quota=2, sizes=[D2, F2])
     world.cloud.faults.shortages.append(Shortage(D2))

@@ -158,7 +158,7 @@ def test_a_deployment_from_nothing_to_nodes_and_back(admin, package, tmp_path, m
 
     admin.run("cluster", "delete", "lab", "--yes", "--force")
     assert "Add --yes" in admin.run("destroy", expect=2).stderr
-    assert "Kept nt-" in admin.run("destroy", "--yes").stdout
+    assert "Kept Microsoft.KeyVault/vaults nt-" in admin.run("destroy", "--yes").stdout
     assert [each["type"] for each in admin.stack.cloud.estate().tracked_in(admin.group)] == [
         "Microsoft.KeyVault/vaults"
     ]

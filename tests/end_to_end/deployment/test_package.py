@@ -45,7 +45,7 @@ def test_local_up_deploy_and_demo_work(installed, tmp_path, monkeypatch):
     share_packed_libraries(stack.home)
     with stack:
         deployed = stack.run("deploy", "--subscription", SUBSCRIPTION, "--location", "westeurope", "--yes")
-        assert "Deployment nodetide is well" in deployed.stdout
+        assert "Deployment nodetide is running" in deployed.stdout
         stack.run("init")
         stack.run("cluster", "apply", "cluster.yaml")
         assert json.loads(stack.api("GET", "/clusters").text)[0]["name"] == "lab"

@@ -104,6 +104,8 @@ REFUSED = {
     "a pool's name": (CLEAN.replace("cpu:", "CPU_1:"), ":10: pools.CPU_1: must start with a letter"),
     "a size's key": (CLEAN.replace("Standard_F16s_v2", "{name: Standard_F2s_v2, prize: 1}"), ":11: .* mean price"),
     "a tab": (CLEAN.replace("    max", "\tmax"), ":13: .* no tab"),
+    "a space pasted from a page": (CLEAN.replace("max: 100", "max:\xa0100"), ":13: .* no-break space"),
+    "such spaces as indentation": (CLEAN.replace("    max", "\xa0\xa0\xa0\xa0max"), ":13: .* no-break space"),
     "an open bracket": (CLEAN.replace("[1, 2]", "[1, 2"), ":16: not valid YAML"),
     "two documents": (CLEAN + "---\n" + CLEAN, ":17: not valid YAML"),
     "a code page": ((CLEAN + "# caf\xe9\n").encode("cp1252"), ":17: .* Save it as UTF-8"),

@@ -58,6 +58,6 @@ def rotate_key(
     if name in known_clusters():
         HeadApi(name).identity()
     print_json(rotated) if as_json else say(f"The old key of {name} counts until {rotated.old_key_until:%F %T} UTC.")
-    note("After that, what a head node says with the old key is not heard, such as that a node is busy.")
+    note("After that, events that are signed with it are refused, even one that reports a node as busy.")
     note("A head node that does not sign in as an admin needs the new one:")
     note(f"  nodetide cluster key {name} | ssh HEAD nodetide head key {name} -")

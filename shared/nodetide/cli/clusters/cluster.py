@@ -190,7 +190,7 @@ def _wait_until_gone(client: Client, name: str) -> None:
         draining = fold(node.name for node in nodes if node.state == "draining")
         progress = f"{counted(len(nodes), 'node')} left."
         if draining:
-            progress += f" Waiting for the scheduler to close {draining}. With --force, nothing is waited for."
+            progress += f" Waiting for the scheduler to drain {draining}. With --force, nothing is waited for."
         if progress != shown:
             note(shown := progress)
         time.sleep(0.5)

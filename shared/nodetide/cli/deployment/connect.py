@@ -66,7 +66,7 @@ def destroy(
         return print_json({"deleted": teardown.doomed, "kept": teardown.kept})
     say(f"Deployment {name} is deleted.")
     for resource, what in teardown.kept.items():
-        say(f"Kept {resource.name}, with {what}.")
+        say(f"Kept {resource.type} {resource.name}, with {what}.")
     for group in [teardown.group, *[f"{name}-{teardown.starter}-nodes"] * bool(teardown.starter)]:
         say(f"To be rid of a resource group and all that it still holds: az group delete -n '{group}'")
 

@@ -38,7 +38,8 @@ def deploy(
     always_ready: Annotated[bool | None, typer.Option(help="No cold start, for about 42 USD a month.")] = None,
     app_subnet: Annotated[str | None, _option("ID", "For private networking: the app's subnet.")] = None,
     endpoint_subnet: Annotated[
-        str | None, _option("ID", "The endpoints'. About 47 USD a month, and 677 for the bus.")
+        str | None,
+        _option("ID", "For private networking: the endpoints' subnet. Adds 47 USD a month, or 714 with Service Bus."),
     ] = None,
     entra_client_id: Annotated[str | None, _option("ID", "Admins sign in through this Entra ID application.")] = None,
     admin: Annotated[list[str] | None, _option("OBJECT_ID", "Who else may read the shared admin token.")] = None,
@@ -55,7 +56,9 @@ def deploy(
     head_size: Annotated[str | None, _option("SIZE", "For the starter. By default Standard_D2s_v5.")] = None,
     home_gb: Annotated[int | None, _option("GB", "For the starter: the size of /home. By default 128.")] = None,
     package: Annotated[Path | None, _option("FILE", "Publish what `pack app` wrote.")] = None,
-    timeout: Annotated[float, typer.Option(min=0, metavar="SECONDS", help="For the app to be well.")] = 600,
+    timeout: Annotated[
+        float, typer.Option(min=0, metavar="SECONDS", help="How long to wait for the app to answer.")
+    ] = 600,
     dry_run: Annotated[bool, typer.Option("--dry-run", help="Only show what would change.")] = False,
     yes: Yes = False,
     as_json: AsJson = False,
@@ -131,7 +134,7 @@ def _described(changes: list[ResourceChange]) -> str:
 
 
 def _conclude(deployment: Deployment) -> None:
-    say(f"Deployment {deployment.name} is well at {deployment.api_url}.")
+    say(f"Deployment {deployment.name} is running at {deployment.api_url}.")
     if starter := deployment.starter:
         say(f"The head node of {starter.cluster} is {starter.head_login}.")
     note("For a new cluster: `nodetide init`, `doctor`, and `cluster grant`.")

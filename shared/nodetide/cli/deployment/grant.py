@@ -71,7 +71,7 @@ def grant(
         if ssh:
             note(install_on(ssh, given, activate=bool(starter), tell=note).rstrip())
     facts = {"cluster": name, "created": created, "grant_file": out, "installed_on": ssh}
-    print_json(facts) if as_json else say(f"Cluster {name} is admitted.")
+    print_json(facts) if as_json else say(f"Cluster {name} has the rights that it needs.")
 
 
 def _apply_if_new(client: Client, read: ClusterFile) -> bool:

@@ -74,7 +74,8 @@ def _settle(call: Callable[[], Settled], names: list[str], done: str, as_json: b
     if as_json:
         print_json(settled)
     else:
-        say("\n".join(f"{name}: {done}" for name in settled.done) or "Nothing was done.")
+        nothing = "Nothing was done." if names else "There are none."
+        say("\n".join(f"{name}: {done}" for name in settled.done) or nothing)
     for name, cause in settled.refused.items():
         note(f"{name}: {cause}")
     if settled.refused:

@@ -146,7 +146,8 @@ def cancel(
 
 def _print_request(request: RequestView) -> None:
     names = f": {fold(request.nodes)}" if request.nodes else "."
-    say(f"Request {one_line(request.id)} is {request.state}, with {request.ready} of {request.asked} ready{names}")
+    outcome = "has failed" if request.state == "failed" else f"is {request.state}"
+    say(f"Request {one_line(request.id)} {outcome}, with {request.ready} of {request.asked} ready{names}")
 
 
 def _print_states(nodes: list[NodeView]) -> None:

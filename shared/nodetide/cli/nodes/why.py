@@ -25,7 +25,7 @@ def why(
     subject: Annotated[str, typer.Argument(metavar="NODE_OR_REQUEST", show_default=False)],
     as_json: AsJson = False,
 ) -> None:
-    """Tell what happened to a node, a request or a waiting job, why, and what to do."""
+    """Tell what happened to a node, a request or a job that does not fit, why, and what to do."""
     story = Client().why(cluster, subject)
     if as_json:
         return print_json(story)

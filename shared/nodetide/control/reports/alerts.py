@@ -57,7 +57,7 @@ def raise_alerts(context: Context, clusters: list[str]) -> None:
 
 def send_test_alert(context: Context) -> None:
     if context.webhook is None:
-        raise BadInput("No webhook is set. Give the function app NODETIDE_ALERT_URL.")
+        raise BadInput("No webhook is set. Set one with `nodetide deploy --webhook FILE`.")
     reason = Reason(code="TestAlert", kind="unknown", message="Alerts arrive here.", advice="Nothing is needed.")
     problem = Problem(topic="request", reason=reason)
     incident = Incident(id=context.runtime.unique_id(), cluster=None, problem=problem, began_at=context.runtime.now())

@@ -70,8 +70,8 @@ def _about_job(head: Head, job: int, is_slurm: bool) -> Why:
     reason = next((unmet.reason for unmet in head.unmet if unmet.has(job)), None)
     if reason is None and is_slurm:
         raise NotFound(
-            f"At {clock(head.heard_at)}, job {job} did not wait for a limit or a quota. "
-            f"Any other cause is in its comment: `squeue --jobs={job} --format=%k`."
+            f"At {clock(head.heard_at)}, no job {job} was waiting for a limit or a quota. For any other cause, see "
+            f"its comment with `squeue --jobs={job} --format=%k`. If it has none, see its pool in `nodetide status`."
         )
     if reason is None:
         raise NotFound(

@@ -64,7 +64,7 @@ def admit(draft: Draft, pool: str, nodes: Sequence[str], search: Search) -> Reas
     left = needing[: max(free_slots(draft.spec, draft.ledger, pool), 0)]
     full = reasons.pool_full(pool, spec.max, spec.has_slots)
     refusal = full if len(left) < len(needing) else None
-    binding, obstacles = None, []
+    binding, obstacles, fewest_left = None, [], len(left)
     offerings = offerings_of(draft.cluster, pool, search.terms.sizes)
     for offering in offerings:
         if not left:
@@ -78,13 +78,15 @@ def admit(draft: Draft, pool: str, nodes: Sequence[str], search: Search) -> Reas
                 count, binding = fitting, reason
         if count and (entry := obstacle(draft, pool, offering, draft.now, search.since)):
             obstacles.append(entry)
+            fewest_left = min(fewest_left, len(left) - count)
         elif count:
             reservation = Reservation(request=search.request, pool=pool, offering=offering, nodes=set(left[:count]))
             reserve(draft.ledger, reservation)
             left = left[count:]
     if not left:
         return refusal
-    if obstacles:
+    # A back-off is the cause only if fewer nodes would have been left out without it.
+    if fewest_left < len(left):
         return reasons.no_offering_left(obstacles)
     return binding or (reasons.sizes_too_small(pool) if offerings else reasons.no_such_size(pool, search.terms.sizes))
 

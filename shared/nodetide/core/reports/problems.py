@@ -103,6 +103,12 @@ def _of_cluster(state: State, summary: Summary, orphans: Sequence[str], now: dat
 
 def _of_limits(state: State, now: datetime) -> Iterator[Problem]:
     refused = {s.reason.code: s.reason for s in state.ledger.shortfalls if now < s.at + _SHORTFALL_SHOWN_FOR}
+    # A job's whole need says more than the request for the nodes that it lacked.
+    refused |= {
+        unmet.reason.code: unmet.reason
+        for unmet in (state.head.unmet if state.head else [])
+        if unmet.reason.code in refused
+    }
     for limit in _limits(state):
         is_full = not any(_slots_under(state, limit, pool) for pool in state.cluster.spec.pools)
         if is_full or limit.reason.code in refused:

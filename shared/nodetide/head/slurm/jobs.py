@@ -28,7 +28,7 @@ class Loss(NamedTuple):
 def cause_of(reason: Reason | None) -> str:
     """At a limit, the job's user can do something about it."""
     if reason is None:
-        return "released"
+        return "The node was released, as by `nodetide down`."
     return f"{reason.code}: {reason.message}" + f" {reason.advice}" * is_a_limit(reason)
 
 

@@ -34,7 +34,7 @@ class InvalidFile(BadInput):
 
 
 class YamlFile:
-    """Building one from what is not YAML raises `FaultyFile`. A key that is given twice is noted in `repeats`."""
+    """Building one from what is not YAML raises `InvalidFile`. A key that is given twice is noted in `repeats`."""
 
     def __init__(self, name: str, content: bytes, is_cloud_config: bool = False) -> None:
         self._name, self._within = name, ("cloud_init",) if is_cloud_config else ()
@@ -73,7 +73,7 @@ class YamlFile:
         except InvalidFile:
             raise
         except MarkedYAMLError as error:
-            raise self._syntax_error(error) from None
+            raise self._syntax_error(error, content) from None
         except ReaderError as error:
             line = content[: error.position].count(b"\n") + 1
             raise self._refusal(f"cannot be read as text ({error.reason}). Save it as UTF-8", line) from None
@@ -82,12 +82,17 @@ class YamlFile:
         except (ValueError, TypeError, KeyError):
             raise self._refusal("YAML cannot read a date, number or tagged value here. Quote it") from None
 
-    def _syntax_error(self, error: MarkedYAMLError) -> InvalidFile:
+    def _syntax_error(self, error: MarkedYAMLError, content: bytes) -> InvalidFile:
         problem = " ".join(filter(None, [error.context, error.problem]))
         if "\\t" in problem:
             problem = "YAML allows no tab here. Use spaces"
         mark = error.problem_mark or error.context_mark
-        return self._refusal(f"not valid YAML: {problem}", mark.line + 1 if mark else 1)
+        line = mark.line + 1 if mark else 1
+        # It looks like any other space, and the parser may stumble only on the next line.
+        for number, text in list(enumerate(content.splitlines(), 1))[max(line - 2, 0) : line]:
+            if "\N{NO-BREAK SPACE}".encode() in text.partition(b"#")[0]:
+                return self._refusal("not valid YAML: this line has a no-break space. Type its spaces again", number)
+        return self._refusal(f"not valid YAML: {problem}", line)
 
     def _index(self, node: Node, path: KeyPath) -> Iterator[FileError]:
         """Note each value's line. Yield each key that is given twice, and keep its first value."""
