@@ -16,7 +16,7 @@ PYTEST := $(BIN)/pytest --dist loadfile --no-loadscope-reorder
 
 check:
 	@$(PROVISION) tests
-	@$(MAKE) --no-print-directory --jobs 2 lint pytest DEPTH=quick SELECT='-n 3 --ignore tests/end_to_end -m "not daemons"'
+	@$(MAKE) --no-print-directory --jobs 2 lint pytest DEPTH=quick SELECT='-n 3 --ignore tests/end_to_end -m "not daemons and not other_python"'
 
 test:
 	@$(PROVISION) tests

@@ -5,8 +5,10 @@ import pytest
 from nodetide.local.provision.tools import Tools
 from tests.support.plain_vm import PlainVm
 
+OLDEST_PYTHON = pytest.param(Tools.in_environment().oldest_python, id="python 3.9", marks=pytest.mark.other_python)
 
-@pytest.fixture(params=[Tools.in_environment().oldest_python, sys.executable], ids=["python 3.9", "this python"])
+
+@pytest.fixture(params=[OLDEST_PYTHON, pytest.param(sys.executable, id="this python")])
 def new_vm(request, tmp_path):
     made = []
 

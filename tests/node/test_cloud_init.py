@@ -57,7 +57,10 @@ def documents():
 
 def schema_check(document, folder):
     (folder / "user-data").write_text(document)
-    return subprocess.run([*CLOUD_INIT, "schema", "-c", folder / "user-data"], capture_output=True, text=True)
+    # It is unpacked without bytecode, and compiling it takes most of each run.
+    environment = os.environ | {"PYTHONDONTWRITEBYTECODE": ""}
+    command = [*CLOUD_INIT, "schema", "-c", folder / "user-data"]
+    return subprocess.run(command, capture_output=True, text=True, env=environment)
 
 
 @pytest.mark.parametrize("document", documents(), ids=lambda document: len(document))
