@@ -79,6 +79,18 @@ def test_a_message_is_hidden_while_it_is_handled_and_returns_if_abandoned(queues
     assert (first.count, second.count, second.body) == (1, 2, b"again")
 
 
+def test_a_message_that_arrives_while_another_is_handled_is_still_on_its_first_delivery(queues):
+    """Service Bus's SDK releases what it is sent outside a receive, which is no failed delivery."""
+    queues.send(QUEUE, "first")
+    (first,) = eventually(lambda: queues.receive(QUEUE, 5))
+    queues.send(QUEUE, "second")
+    time.sleep(0.2)
+    first.complete()
+    (second,) = eventually(lambda: queues.receive(QUEUE, 5))
+    second.complete()
+    assert (second.body, second.count) == (b"second", 1)
+
+
 def test_a_delayed_message_does_not_come_early(queues):
     sent_at = time.time()
     queues.send(QUEUE, "later", delay=2)

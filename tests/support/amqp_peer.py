@@ -9,7 +9,7 @@ import time
 import uuid
 from dataclasses import dataclass
 
-from proton import Message, int32, symbol, timestamp
+from proton import Delivery, Message, int32, symbol, timestamp
 from proton.handlers import MessagingHandler
 from proton.reactor import Container
 
@@ -107,6 +107,9 @@ class Peer(MessagingHandler):
         self._settle(event, keep=False)
 
     def on_released(self, event):
+        # Proton brings both outcomes here. Service Bus counts an abandoned delivery, but not a released one.
+        if event.delivery.remote_state == Delivery.RELEASED and event.delivery.tag in self._locked:
+            self._locked[event.delivery.tag].deliveries -= 1
         self._settle(event, keep=True)
 
     def _settle(self, event, keep):
