@@ -295,6 +295,13 @@ def test_an_unhealthy_node_is_paused_and_reopened_but_an_admins_drain_is_left_as
     assert head.obeys(pause()) + head.obeys(head.order("reopen", 1)) == []
 
 
+@pytest.mark.parametrize("state", [f"{BUSY}+drain+reboot_requested", "down+cloud+drain+reboot_issued"])
+def test_the_drain_of_reboot_asap_is_not_taken_for_ours_though_it_keeps_our_old_reason(head, state):
+    head.sees(BUSY)
+    assert head.sees(state, "nodetide: back in service : reboot requested").paused == set()
+    assert head.obeys(head.order("reopen", 1)) == []
+
+
 def test_a_node_that_has_left_slurm_conf_is_off_once_it_has_no_job(head):
     head.sees(STARTING)
     head.obeys(head.order("address", 1))

@@ -104,8 +104,9 @@ class SlurmNode:
 
     @property
     def is_paused(self) -> bool:
-        """We drained it while its machine is unhealthy."""
-        return self.phase == "running" and self.is_drained and self._says(OUR_MARK) and not self.is_closing
+        """We drained it while its machine is unhealthy. `scontrol reboot ASAP` drains too, and keeps our old reason."""
+        is_due_elsewhere = self.flags & {"power_down", "reboot_requested", "reboot_issued"}
+        return self.phase == "running" and self.is_drained and self._says(OUR_MARK) and not is_due_elsewhere
 
     @property
     def is_back_from_a_reboot(self) -> bool:
