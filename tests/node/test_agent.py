@@ -76,6 +76,7 @@ def test_a_reboot_needs_no_token_and_repeats_no_script_and_a_restarted_agent_rep
 FAILURES = {
     "a line of a script": ({"pre_install": script("false\ntrue")}, "pre_install", "site.sh ended with exit code 1"),
     "a script that hangs": ({"post_install": script("echo so far; sleep 99", timeout="1s")}, "post_install", "so far"),
+    "a long output": ({"health": {"checks": "yes file-server1 | head -99; exit 2"}}, "health", "said: file-server1"),
     "a check": ({"health": {"checks": "echo bad link; exit 2"}}, "health", "It said: bad link"),
     "a full disk": ({"health": {"min_free_mb": 10**12}}, "health", "MB free, and needs"),
     "too little memory": ({"pre_install": script("echo MemTotal: 14000000 >proc/meminfo")}, "health", "13671 MiB"),

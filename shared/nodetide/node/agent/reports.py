@@ -26,5 +26,7 @@ def trouble_in(host: Host, status: str, step: str, work: Callable[[], object]) -
 def report_of(host: Host, status: str, step: str, cause: str, output: str) -> dict[str, str]:
     cause, output = host.transcript.cleaned(cause), host.transcript.cleaned(output).strip()
     host.transcript.note(f"{output}\nnodetide: {step} failed: {cause}".lstrip())
-    detail = f"{cause}. It said: {output[-300:]}" if output else f"{cause}."
+    # Cut between two words, so that no name is broken.
+    ending = output if len(output) <= 300 else output[-300:].split(None, 1)[-1]
+    detail = f"{cause}. It said: {ending}" if output else f"{cause}."
     return {"status": status, "step": step, "detail": detail, "output": host.transcript.text}
