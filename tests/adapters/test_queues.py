@@ -7,6 +7,7 @@ nodetide-contract, and empties it.
 import os
 import time
 from concurrent.futures import ThreadPoolExecutor
+from contextlib import closing
 
 import pytest
 
@@ -33,18 +34,20 @@ def service_bus():
 
 
 @pytest.fixture(scope="module", params=["storage", "servicebus"])
-def transport(request):
-    queues = open_queues(request.param, request.getfixturevalue(request.param.replace("servicebus", "service_bus")))
-    yield queues
-    queues.close()
+def connect(request):
+    endpoint = request.getfixturevalue(request.param.replace("servicebus", "service_bus"))
+    with closing(open_queues(request.param, endpoint)) as emptying:
+        while left_over := emptying.receive(QUEUE, 32):
+            for delivery in left_over:
+                delivery.complete()
+    return lambda: closing(open_queues(request.param, endpoint))
 
 
 @pytest.fixture
-def queues(transport):
-    while left_over := transport.receive(QUEUE, 32):
-        for delivery in left_over:
-            delivery.complete()
-    return transport
+def queues(connect):
+    """A fresh connection, since Service Bus goes on sending messages to one that has asked for more than it got."""
+    with connect() as fresh:
+        yield fresh
 
 
 def take(queues, count=1):
