@@ -35,17 +35,17 @@ def provision(purpose: str) -> None:
     tools = Tools.in_environment(venv)
     python.create(venv)
     with ThreadPoolExecutor() as pool:
-        others = pool.submit(_fetch_programs, tools, for_tests, _SUITES[purpose])
+        others = pool.submit(install_azurite, tools), pool.submit(_unpack_programs, tools, for_tests, _SUITES[purpose])
         python.install_project(project, venv)
         if for_tests:
             python.link_oldest(venv)
             python.install_worker(venv)
             install_from_conda_forge(BICEP, tools.bicep, venv)
-        others.result()
+        for other in others:
+            other.result()
 
 
-def _fetch_programs(tools: Tools, for_tests: bool, suites: list[str]) -> None:
-    install_azurite(tools)
+def _unpack_programs(tools: Tools, for_tests: bool, suites: list[str]) -> None:
     optional = {"Slurm": partial(install_slurm, tools)}
     if os.geteuid() == 0:
         optional["isolated VMs"] = partial(debian.unpack, IMAGE_PACKAGES, tools.image.root)

@@ -13,7 +13,7 @@ class SetupError(Exception):
 
 
 def say(message: str) -> None:
-    print(f"setup: {message}", file=sys.stderr, flush=True)
+    print(f"setup: {message}\n", end="", file=sys.stderr, flush=True)
 
 
 def run(*command: str | Path, cwd: Path | None = None, environment: dict[str, str] | None = None) -> str:
