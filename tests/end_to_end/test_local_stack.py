@@ -7,7 +7,7 @@ import psutil
 from nodetide.local.app_settings import AppSettings
 from nodetide.local.ports import free_ports
 from tests.support.clusters import PROJECT
-from tests.support.stack import RunningStack, eventually, processes_of
+from tests.support.stack import COLD_PARTS, RunningStack, eventually, processes_of
 
 
 def listening_addresses(processes):
@@ -15,7 +15,7 @@ def listening_addresses(processes):
 
 
 def test_down_stops_everything_and_up_continues_from_the_same_data(tmp_path):
-    with RunningStack(tmp_path) as stack:
+    with RunningStack(tmp_path, environment=COLD_PARTS) as stack:
         stack.apply("lab")
         stack.run("up", "lab", "cpu", "--wait")
         before = stack.json("local", "env")["api_url"], stack.json("nodes", "lab"), stack.vms("lab")

@@ -20,7 +20,7 @@ from nodetide.local.app_settings import AppSettings
 from nodetide.model.keys import derive_key, head_token
 from tests.support import clusters
 from tests.support.receiver import receiver
-from tests.support.stack import RunningStack, eventually
+from tests.support.stack import COLD_PARTS, RunningStack, eventually
 
 PLANTED = {"webhook": "planted-in-the-webhook", "header": "planted-in-a-header", "file": "planted-in-a-file"}
 PLANTED |= {"reason": "planted-in-a-reason"}
@@ -52,7 +52,7 @@ def flow(tmp_path_factory):
             "PYTHON_ENABLE_DEBUG_LOGGING": "1",
             "NODETIDE_ALERT_URL": f"http://127.0.0.1:1/{PLANTED['webhook']}",
         }
-        with RunningStack(tmp_path_factory.mktemp("stack"), environment=environment) as stack:
+        with RunningStack(tmp_path_factory.mktemp("stack"), environment=environment | COLD_PARTS) as stack:
             stack.apply("lab", sizes=SIZES)
             stack.fault(kind="no-capacity", target="Standard_F2s_v2")
             stack.fault(kind="lost-reply", count=1)
@@ -187,7 +187,7 @@ def test_nodes_come_up_while_the_collector_takes_calls_and_never_answers(tmp_pat
         # The SDK refuses these two, which must not stop the scaling either.
         environment |= {"OTEL_BLRP_MAX_QUEUE_SIZE": "1", "OTEL_METRIC_EXPORT_INTERVAL": "0"}
         environment |= {"OTEL_BSP_MAX_QUEUE_SIZE": "2", "OTEL_BSP_MAX_EXPORT_BATCH_SIZE": "1"}
-        with RunningStack(tmp_path, "--boot", "instant", environment=environment) as stack:
+        with RunningStack(tmp_path, "--boot", "instant", environment=environment | COLD_PARTS) as stack:
             stack.apply("lab")
             assert stack.json("up", "lab", "cpu", "--count", "5", "--wait")["ready"] == 5
             silent.settimeout(60)

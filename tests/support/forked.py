@@ -15,12 +15,13 @@ from nodetide.__main__ import main
 from nodetide.cli.app import module_of
 
 PRELOADED = "why nodes up status dashboard cost logs orphans doctor cluster post head slurm hostfactory local"
+WARM_PARTS = "tests.support.warm_parts"
 STREAMS = {"stdin": "r", "stdout": "w", "stderr": "w"}
 
 
 @cache
 def context():
-    multiprocessing.set_forkserver_preload([__name__, *map(module_of, PRELOADED.split())])
+    multiprocessing.set_forkserver_preload([__name__, *map(module_of, PRELOADED.split()), WARM_PARTS])
     # The server outlives the test that first needs it, so it takes nothing of that test's.
     with patch.dict(os.environ, NODETIDE_HOME=os.devnull), chdir(Path(__file__).parents[2]):
         multiprocessing.forkserver.ensure_running()
@@ -36,7 +37,8 @@ def become(command, environment, folder, cell):
         with (folder / name).open(mode) as stream:
             os.dup2(stream.fileno(), number)
     sys.argv, sys.stdin = command, os.fdopen(0)
-    main()
+    with patch("nodetide.local.stack.start_detached", sys.modules[WARM_PARTS].start_warm):
+        main()
 
 
 def run_forked(command, environment, stdin, timeout, cell=None):

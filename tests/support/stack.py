@@ -19,6 +19,8 @@ from tests.support.forked import run_forked
 NODETIDE = str(Path(sys.executable).with_name("nodetide"))
 # As host.json has it. At the local stack's own pace, an idle one takes a good part of a core.
 SLOW_POLLING = {"AzureFunctionsJobHost__extensions__queues__maxPollingInterval": "00:00:01"}
+# The runner and the stand-in then start as a user's do, and not by a fork.
+COLD_PARTS = {"TEST_COLD_PARTS": "1"}
 
 
 def eventually(condition, patience=90, pause=None):
