@@ -30,7 +30,7 @@ def eventually(condition, patience=90, pause=None):
         waited = time.monotonic() - started
         assert waited < patience, "the condition never came true"
         # Each look costs CPU that the stack needs, so a long wait looks less often.
-        time.sleep(pause or min(0.1 + waited / 4, 1.5))
+        time.sleep(pause or min(0.1 + waited / 4, 0.7))
     return result
 
 

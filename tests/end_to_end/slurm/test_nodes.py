@@ -41,7 +41,8 @@ def test_after_slurm_gives_up_the_machine_is_deleted_and_the_node_runs_the_job(s
     job = site.submit("slow")
     (slow,) = eventually(lambda: site.vms("lab-slow-1"))
 
-    eventually(lambda: "gave up" in site.show("lab-slow-1", "Reason"))
+    # The node has this reason only until Slurm has powered it down, which a look can miss.
+    eventually(lambda: re.search("node lab-slow-1 reason set to: .*gave up", site.log()))
     eventually(lambda: site.vms("lab-slow-1") == [])
     eventually(lambda: site.flags("lab-slow-1") == OFF)
 
