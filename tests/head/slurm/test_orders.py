@@ -281,6 +281,16 @@ def test_a_hold_outlasts_a_restart_spares_an_admins_drain_and_ends_with_no_furth
     assert head.commands.updates == ["State=DOWN", "State=IDLE"]
 
 
+def test_a_node_that_was_held_since_the_last_look_is_not_woken_for_it_would_come_up_down(head):
+    head.sees(OFF)
+    hold = Hold(pool="cpu", seconds=60, reason=Reason(code="No", kind="capacity", message="", advice=""))
+    assert head.obeys(Reply(holds=[hold], basis=head.now)) == ["State=DOWN"]
+    assert "State=POWER_UP" not in head.obeys(head.order("wake", 1))
+    head.now += timedelta(seconds=60)
+    head.sees(OFF)
+    assert head.obeys(head.order("wake", 1)) == ["State=POWER_UP"]
+
+
 def test_an_unhealthy_node_is_paused_and_reopened_but_an_admins_drain_is_left_as_it_is(head):
     def pause():
         reply = head.order("close", 1)

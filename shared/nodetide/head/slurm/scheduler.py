@@ -54,6 +54,8 @@ class Slurm:
         self._since: dict[str, datetime] = {}
         self._addresses = Addresses(commands, self._memory)
         self._forced: set[str] = set()
+        # Held back since Slurm was last read. If such a node were woken, it would come up DOWN and stay so.
+        self._newly_held: set[str] = set()
 
     def look(self, stamp: datetime) -> tuple[NodeHealth, bool]:
         before = self._nodes, self._snapshot
@@ -68,7 +70,7 @@ class Slurm:
         for name, node in nodes.items():
             if name not in self._nodes or self._nodes[name].phase != node.phase:
                 self._since[name] = stamp
-        self._nodes, self._looked_at = nodes, stamp
+        self._nodes, self._looked_at, self._newly_held = nodes, stamp, set()
         self._tend_jobs(jobs, in_prolog)
         self._addresses.take_back(nodes)
         self._update((node.name, self._mending(node)) for node in nodes.values())
@@ -101,7 +103,8 @@ class Slurm:
         self._file.save()
         self._addresses.give(addresses)
         self._take_out(losses)
-        self._update((name, update) for name, update in updates.items() if name not in losses)
+        taken_out = self._newly_held | losses.keys()
+        self._update((name, update) for name, update in updates.items() if name not in taken_out)
         for reply in replies:
             for fit in reply.fits:
                 self._deferred.take(fit, reply.basis or self._looked_at, self._looked_at)
@@ -143,9 +146,9 @@ class Slurm:
         with self._closed_to_new_jobs({name for name in holds if self._nodes[name].can_be_woken} | losses.keys()):
             jobs = self._jobs()
             # Held back first, or a requeued job would be given the pool's next node.
-            self._update(
-                (name, ("State=DOWN", slurm_reason(holds[name].cause))) for name in holds.keys() - _nodes_of(jobs)
-            )
+            held = holds.keys() - _nodes_of(jobs)
+            self._update((name, ("State=DOWN", slurm_reason(holds[name].cause))) for name in held)
+            self._newly_held |= held
             # Since the last look, a node may have come up after all.
             has_come_up = {name for name in losses if self._nodes[name].phase == "starting"} & _nodes_of(
                 job for job in jobs if job.state == "RUNNING"
