@@ -1,4 +1,5 @@
 import re
+from functools import cache
 from itertools import pairwise
 from urllib.parse import urlsplit
 
@@ -10,6 +11,7 @@ from tests.support.manual import PAGES, code_spans, name_of, tokens_of
 PACKAGE = PROJECT / "shared/nodetide"
 
 
+@cache
 def anchors_of(page):
     """As GitHub makes them from the headings."""
     headings = [text.content for tag, text in pairwise(tokens_of(page.read_text())) if tag.type == "heading_open"]

@@ -66,7 +66,7 @@ class SlurmNode:
         if "invalid_reg" in self.flags:
             return "invalid" if self.phase == "running" else None
         if self.flags & {"down", "drain", "fail"}:
-            is_passing = self.flags & {"power_down", "reboot_requested", "reboot_issued"} or self.is_back_from_a_reboot
+            is_passing = self.is_closing_or_rebooting or self.is_back_from_a_reboot
             if not (is_passing or self._says(OUR_MARK) or (self.phase == "off" and not self.admins_reason)):
                 return "down" if "down" in self.flags else "drain"
         return "maint" if "maintenance" in self.flags else None
@@ -82,6 +82,10 @@ class SlurmNode:
     @property
     def is_closing(self) -> bool:
         return "power_down" in self.flags
+
+    @property
+    def is_closing_or_rebooting(self) -> bool:
+        return self.is_closing or bool(self.flags & {"reboot_requested", "reboot_issued"})
 
     @property
     def is_out_of_service(self) -> bool:
@@ -105,8 +109,7 @@ class SlurmNode:
     @property
     def is_paused(self) -> bool:
         """We drained it while its machine is unhealthy. `scontrol reboot ASAP` drains too, and keeps our old reason."""
-        is_due_elsewhere = self.flags & {"power_down", "reboot_requested", "reboot_issued"}
-        return self.phase == "running" and self.is_drained and self._says(OUR_MARK) and not is_due_elsewhere
+        return self.phase == "running" and self.is_drained and self._says(OUR_MARK) and not self.is_closing_or_rebooting
 
     @property
     def is_back_from_a_reboot(self) -> bool:
@@ -117,7 +120,7 @@ class SlurmNode:
 
     @property
     def has_an_old_reason(self) -> bool:
-        has_cause = self.flags & {"down", "drain", "fail", "power_down", "reboot_requested", "reboot_issued"}
+        has_cause = self.flags & {"down", "drain", "fail"} or self.is_closing_or_rebooting
         return self.is_up and not has_cause and self.reason not in (None, _LEFT_OVER)
 
     @property

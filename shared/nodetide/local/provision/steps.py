@@ -13,6 +13,7 @@ class SetupError(Exception):
 
 
 def say(message: str) -> None:
+    # In one write, or the lines of steps that run side by side would run together.
     print(f"setup: {message}\n", end="", file=sys.stderr, flush=True)
 
 
