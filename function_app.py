@@ -2,6 +2,7 @@
 
 import sys
 from collections.abc import Callable
+from datetime import UTC, datetime
 from pathlib import Path
 from typing import TYPE_CHECKING, Any
 
@@ -34,34 +35,35 @@ def on_queue(queue: str) -> Callable[..., Any]:
     return app.queue_trigger("message", queue_name=queue, connection=STORAGE_CONNECTION)
 
 
-def delivery_of(message: Any) -> int:
-    count: int | None = message.delivery_count if uses_service_bus() else message.dequeue_count
-    return count or 1
+def queued_at(message: Any) -> datetime | None:
+    time: datetime | None = message.enqueued_time_utc if uses_service_bus() else message.insertion_time
+    # The host may give it without its zone.
+    return time.replace(tzinfo=time.tzinfo or UTC) if time else None
 
 
 @on_queue(names.SCALE_UP_QUEUE)
 def scale_up(message: Message) -> None:
-    handle_event(context(), names.SCALE_UP_QUEUE, message.get_body(), delivery_of(message))
+    handle_event(context(), names.SCALE_UP_QUEUE, message.get_body(), queued_at(message))
 
 
 @on_queue(names.SCALE_DOWN_QUEUE)
 def scale_down(message: Message) -> None:
-    handle_event(context(), names.SCALE_DOWN_QUEUE, message.get_body(), delivery_of(message))
+    handle_event(context(), names.SCALE_DOWN_QUEUE, message.get_body(), queued_at(message))
 
 
 @on_queue(names.NODE_HEALTH_QUEUE)
 def node_health(message: Message) -> None:
-    handle_event(context(), names.NODE_HEALTH_QUEUE, message.get_body(), delivery_of(message))
+    handle_event(context(), names.NODE_HEALTH_QUEUE, message.get_body(), queued_at(message))
 
 
 @on_queue(names.FAILURE_QUEUE)
 def failure(message: Message) -> None:
-    handle_event(context(), names.FAILURE_QUEUE, message.get_body(), delivery_of(message))
+    handle_event(context(), names.FAILURE_QUEUE, message.get_body(), queued_at(message))
 
 
 @on_queue(names.WORK_QUEUE)
 def work(message: Message) -> None:
-    handle_work(context(), message.get_body(), delivery_of(message), turnstile)
+    handle_work(context(), message.get_body(), queued_at(message), turnstile)
 
 
 @app.timer_trigger("timer", schedule="0 * * * * *", use_monitor=False)

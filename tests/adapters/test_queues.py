@@ -8,6 +8,7 @@ import os
 import time
 from concurrent.futures import ThreadPoolExecutor
 from contextlib import closing
+from datetime import UTC, datetime, timedelta
 
 import pytest
 
@@ -168,3 +169,14 @@ def test_service_bus_hands_over_what_it_gave_up_on(service_bus):
     assert (dead.body, dead.given_up_for) == (b"poison", "Service Bus says MaxDeliveryCountExceeded.")
     assert queues.receive_given_up(QUEUE, 1) == []
     queues.close()
+
+
+def test_a_queue_is_empty_only_when_no_message_is_delayed_waiting_or_being_handled(queues):
+    assert queues.is_empty(QUEUE)
+    queues.send(QUEUE, "soon", delay=1)
+    assert not queues.is_empty(QUEUE)
+    (delivery,) = eventually(lambda: queues.receive(QUEUE, 1))
+    assert not queues.is_empty(QUEUE)
+    assert abs(delivery.queued_at - datetime.now(UTC)) < timedelta(minutes=5)
+    delivery.complete()
+    assert queues.is_empty(QUEUE)

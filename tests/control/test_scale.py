@@ -82,7 +82,7 @@ def test_one_more_node_in_a_large_cluster_reads_no_other_nodes_row_and_lists_no_
 @pytest.mark.parametrize("second", [1, 23, 51])
 @pytest.mark.parametrize("launch", ["single", "bulk"])
 @pytest.mark.parametrize("is_another_booting", [False, True])
-def test_a_vm_that_vanishes_is_missed_within_ten_seconds(second, launch, is_another_booting):
+def test_a_vm_that_vanishes_is_missed_within_fifteen_seconds(second, launch, is_another_booting):
     world = World(launch=launch, idle_timeout="1d")
     world.up(4)
     world.wait(30)
@@ -91,7 +91,7 @@ def test_a_vm_that_vanishes_is_missed_within_ten_seconds(second, launch, is_anot
         world.up(1)
     world.wait(30 + second)
     world.cloud.remove(world.nodes()["lab-cpu-2"].vm)
-    world.wait(10)
+    world.wait(15)
     assert world.why("lab-cpu-2").reason.code == "VmVanished"
 
 

@@ -1,13 +1,13 @@
 """`amqp_peer.py PORT QUEUE...`: as much of Service Bus as nodetide uses, on python-qpid-proton.
 
 It follows the service's AMQP protocol guide: a token goes to $cbs, queues must exist, a delivery is locked until it is
-settled, and a queue dead-letters a message after ten deliveries.
+settled, and a queue dead-letters a message after ten deliveries. A peek shows locked and scheduled messages too.
 """
 
 import sys
 import time
 import uuid
-from dataclasses import dataclass
+from dataclasses import dataclass, field
 
 from proton import Delivery, Message, int32, symbol, timestamp
 from proton.handlers import MessagingHandler
@@ -16,7 +16,7 @@ from proton.reactor import Container
 MAX_MESSAGE_BYTES = 256 * 1024
 MAX_DELIVERIES = 10
 LOCK_SECONDS = 60
-DEAD = "/$DeadLetterQueue"
+DEAD, MANAGEMENT = "/$DeadLetterQueue", "/$management"
 
 
 @dataclass(eq=False)
@@ -25,6 +25,7 @@ class Stored:
     visible_at: float
     expires_at: float
     deliveries: int = 0
+    enqueued_at: float = field(default_factory=time.time)
 
 
 def entity_of(link):
@@ -32,15 +33,16 @@ def entity_of(link):
 
 
 def entity_at(address):
-    queue, dead, _ = address.partition(DEAD)
-    return queue.rpartition("/")[2] + dead
+    entity, management, _ = address.partition(MANAGEMENT)
+    queue, dead, _ = entity.partition(DEAD)
+    return queue.rpartition("/")[2] + dead + management
 
 
 class Peer(MessagingHandler):
     def __init__(self, port, queues):
         super().__init__(auto_settle=False)
         self._port, self._queues = port, {name + ending: [] for name in queues for ending in ("", DEAD)}
-        self._outlets, self._token_replies, self._locked = [], {}, {}
+        self._outlets, self._replies, self._locked = [], {}, {}
 
     def on_start(self, event):
         event.container.listen(f"127.0.0.1:{self._port}")
@@ -56,8 +58,8 @@ class Peer(MessagingHandler):
         link.source.copy(link.remote_source)
         link.target.copy(link.remote_target)
         link.max_message_size = MAX_MESSAGE_BYTES
-        if link.is_sender and entity == "$cbs":
-            self._token_replies[event.connection] = link
+        if link.is_sender and (entity == "$cbs" or entity.endswith(MANAGEMENT)):
+            self._replies[event.connection, entity] = link
         elif link.is_sender:
             self._outlets.append(link)
 
@@ -76,11 +78,21 @@ class Peer(MessagingHandler):
             if (queue := entity_at(message.properties["name"])) not in self._queues:
                 missing = f"The messaging entity '{queue}' could not be found."
                 status = {"status-code": int32(404), "status-description": missing, "error-condition": "amqp:not-found"}
-            self._token_replies[event.connection].send(Message(correlation_id=message.id, properties=status))
+            self._replies[event.connection, entity].send(Message(correlation_id=message.id, properties=status))
+            return
+        if entity.endswith(MANAGEMENT):
+            self._replies[event.connection, entity].send(self._peek(entity.removesuffix(MANAGEMENT), message))
             return
         scheduled = (message.annotations or {}).get(symbol("x-opt-scheduled-enqueue-time"))
         visible_at = scheduled / 1000 if scheduled else time.time()
         self._queues[entity].append(Stored(message, visible_at, visible_at + (message.ttl or 86400)))
+
+    def _peek(self, queue, request):
+        assert request.properties["operation"] == "com.microsoft:peek-message"
+        waiting = [stored for stored in self._queues[queue] if time.time() < stored.expires_at]
+        found = [{"message": stored.message.encode()} for stored in waiting[: request.body["message-count"]]]
+        status = {"statusCode": int32(200 if found else 204), "statusDescription": "OK"}
+        return Message({"messages": found}, correlation_id=request.id, properties=status)
 
     def on_timer_task(self, event):
         now = time.time()
@@ -94,7 +106,10 @@ class Peer(MessagingHandler):
 
     def _deliver(self, link, stored, now):
         stored.message.delivery_count, stored.visible_at = stored.deliveries, now + LOCK_SECONDS
-        stored.message.annotations = {symbol("x-opt-locked-until"): timestamp(int(stored.visible_at * 1000))}
+        stored.message.annotations = {
+            symbol("x-opt-locked-until"): timestamp(int(stored.visible_at * 1000)),
+            symbol("x-opt-enqueued-time"): timestamp(int(stored.enqueued_at * 1000)),
+        }
         stored.deliveries += 1
         # The tag is the lock token, which is 16 bytes.
         tag = uuid.uuid4().hex[:16]

@@ -1,13 +1,15 @@
 """The real control code with one cluster, in memory and on a virtual clock."""
 
 import dataclasses
-from contextlib import suppress
+import sys
+from contextlib import contextmanager, suppress
 from datetime import timedelta
 from itertools import count
 
 from nodetide.control.admin import commands
 from nodetide.control.admin.clusters import apply_cluster
 from nodetide.control.engine.store import ClusterRecords
+from nodetide.control.ports import QueueUnreachable
 from nodetide.control.reports import queries
 from nodetide.control.reports.status import status_of
 from nodetide.control.reports.why import why
@@ -17,6 +19,7 @@ from nodetide.control.triggers.events import handle_event
 from nodetide.control.triggers.work import handle_work
 from nodetide.model import names
 from nodetide.model.api.views import Down, Keep, Report, Up
+from nodetide.model.errors import OperationFailed
 from nodetide.model.hostlist import expand
 from nodetide.model.messages import events, signing
 from nodetide.model.messages.replies import Reply
@@ -31,17 +34,25 @@ class World:
     def __init__(self, **settings):
         self.runtime = VirtualRuntime()
         self.cloud = CloudModel(lambda: self.runtime.now().timestamp())
-        self.store, self.queues = MemoryStore(), MemoryQueues(self.runtime)
+        self.store, self.queues = MemoryStore(self.runtime.now), MemoryQueues(self.runtime)
         self.calls, self.daemons, self._interruptions = [], set(), []
         self.agents_run, self._agents = True, {}
-        self._ids = count(1)
-        ports = {"store": self.store, "history": MemoryStore(), "queues": self.queues, "cloud": ModelCloud(self.cloud)}
+        self._ids, self._away = count(1), ()
+        self.history = MemoryStore(self.runtime.now)
+        ports = {"store": self.store, "history": self.history, "queues": self.queues, "cloud": ModelCloud(self.cloud)}
         self.context = context_of(self.runtime, ports, before=self.before_call)
         # Every VM that Azure was asked for, as its size, any zone, and "spot" if it is.
         self.tried = []
         self._put, self.cloud.put = self.cloud.put, self._noting_put
+        self._send, self.queues.send = self.queues.send, self._noting_send
         self.apply(**settings)
         self.key = self.context.head_key(self.records().cluster())
+
+    def _noting_send(self, queue, body, **times):
+        # A retry would hide the bug that it is sent for.
+        if body.startswith("retry ") and not isinstance(sys.exception(), OperationFailed | None):
+            raise sys.exception()
+        self._send(queue, body, **times)
 
     def _noting_put(self, subscription, group, name, body):
         properties = body["properties"]
@@ -61,12 +72,35 @@ class World:
 
         self.interrupt(call, crash, skip)
 
+    @contextmanager
+    def outage(self, *ports):
+        """Every call whose name starts like one of these fails meanwhile."""
+        self._away = ports
+        try:
+            yield
+        finally:
+            self._away = ()
+
+    def copy_of_table(self):
+        return dict(self.store.partitions["lab"])
+
+    def put_back(self, copy, keep_newer_rows=False):
+        """As a tool does that copies tables."""
+        self.runtime.time += timedelta(milliseconds=1)
+        stored = self.store.partitions["lab"]
+        for key in list(copy if keep_newer_rows else stored):
+            stored.pop(key, None)
+        for row in copy.values():
+            self.store.commit("lab", [dataclasses.replace(row, etag=None)])
+
     def stop_interrupting(self):
         self._interruptions.clear()
 
     def before_call(self, port, method):
         name = f"{port}.{method}"
         self.calls.append(name)
+        if name.startswith(self._away):
+            raise (QueueUnreachable if port == "queues" else OperationFailed)(f"{name} answered 503.")
         for entry in self._interruptions:
             if name.startswith(entry[0]):
                 entry[2] -= 1
@@ -89,6 +123,11 @@ class World:
     def deliver(self, message):
         with suppress(Crash):
             handle_event(self.context, *message)
+
+    def enqueue(self, kind, delay=0, **data):
+        """`wait` delivers it."""
+        queue, body = self.message(kind, **data)
+        self.queues.send(queue, body.decode(), delay=delay)
 
     def post(self, kind, **data):
         self.deliver(self.message(kind, **data))
@@ -129,7 +168,7 @@ class World:
             self.cloud.tick()
             for offset, timer in TIMERS.items():
                 if (before - offset) // 60 < (before + step - offset) // 60:
-                    with suppress(Crash):
+                    with self._misfortunes():
                         timer(self.context)
             if self.agents_run:
                 self.run_agents()
@@ -142,9 +181,17 @@ class World:
 
     def work(self):
         for delivery in self.queues.receive(names.WORK_QUEUE, 32):
-            with suppress(Crash):
-                handle_work(self.context, delivery.body)
+            with self._misfortunes():
+                handle_work(self.context, delivery.body, delivery.queued_at)
                 delivery.complete()
+        for queue in filter(self.queues.messages.get, names.EVENT_QUEUES):
+            for delivery in self.queues.receive(queue, 32):
+                with self._misfortunes():
+                    handle_event(self.context, queue, delivery.body, delivery.queued_at)
+                    delivery.complete()
+
+    def _misfortunes(self):
+        return suppress(Crash, *[OperationFailed] * bool(self._away))
 
     def reconcile(self):
         timers.reconcile_clusters(self.context)
@@ -152,7 +199,7 @@ class World:
 
     def run_agents(self):
         for vm in [vm for vm in self.cloud.vms.values() if vm.runs_its_agent and vm.name not in self.daemons]:
-            with suppress(Crash, Unauthorised):
+            with self._misfortunes(), suppress(Unauthorised, rows.UnreadableRow):
                 if not self.agent(vm).has_a_node and self.agent(vm).claim().next != "proceed":
                     continue
                 if self.enrol(vm) == "proceed" and self.report(vm) == "proceed":

@@ -84,11 +84,19 @@ class ServiceBusQueues:
             sender.send_messages(message, timeout=_SEND_SECONDS)
 
     def receive(self, queue: str, most: int) -> list[Delivery]:
-        return _receive(self._receivers.setdefault(queue, _Link(queue, self._client.get_queue_receiver)), most)
+        return _receive(self._receiver(queue), most)
 
     def receive_given_up(self, queue: str, most: int) -> list[Delivery]:
-        opener = partial(self._client.get_queue_receiver, sub_queue=ServiceBusSubQueue.DEAD_LETTER)
-        return _receive(self._receivers.setdefault(f"{queue}/dead", _Link(queue, opener)), most)
+        return _receive(self._receiver(queue, ServiceBusSubQueue.DEAD_LETTER), most)
+
+    def is_empty(self, queue: str) -> bool:
+        # A peek shows locked and scheduled messages too. The broker moves a message in this direction.
+        for link in (self._receiver(queue), self._receiver(queue, ServiceBusSubQueue.DEAD_LETTER)):
+            with link.use() as receiver:
+                # Without a number, the SDK would go on from the last message that it has seen.
+                if receiver.peek_messages(1, sequence_number=1, timeout=_SEND_SECONDS):
+                    return False
+        return True
 
     def close(self) -> None:
         for sender in self._senders.values():
@@ -96,6 +104,10 @@ class ServiceBusQueues:
         for receiver in self._receivers.values():
             receiver.close()
         self._client.close()
+
+    def _receiver(self, queue: str, sub_queue: ServiceBusSubQueue | None = None) -> _Link[ServiceBusReceiver]:
+        opener = partial(self._client.get_queue_receiver, sub_queue=sub_queue)
+        return self._receivers.setdefault(f"{queue}/{sub_queue}", _Link(queue, opener))
 
 
 def _receive(link: _Link[ServiceBusReceiver], most: int) -> list[Delivery]:
@@ -121,4 +133,5 @@ def _delivery(
         complete=lambda: settle(origin.complete_message),
         abandon=lambda _delay: settle(origin.abandon_message),
         given_up_for=message.dead_letter_reason and f"Service Bus says {message.dead_letter_reason}.",
+        queued_at=message.enqueued_time_utc,
     )

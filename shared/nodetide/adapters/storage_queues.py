@@ -48,6 +48,11 @@ class StorageQueues:
     def receive_given_up(self, queue: str, most: int) -> list[Delivery]:
         return self.receive(f"{queue}-poison", most)
 
+    def is_empty(self, queue: str) -> bool:
+        # The count includes hidden messages, and is never too low. The host moves a message in this direction.
+        counts = (self._on(name, QueueClient.get_queue_properties) for name in (queue, f"{queue}-poison"))
+        return not any(each.approximate_message_count for each in counts)
+
     def close(self) -> None:
         self._service.close()
 
@@ -75,7 +80,9 @@ def _delivery(client: QueueClient, message: QueueMessage) -> Delivery:
             message.pop_receipt = client.update_message(message, visibility_timeout=seconds).pop_receipt
 
     body, count = (message.content or "").encode(), message.dequeue_count or 1
-    return Delivery(body, count, complete, hide, renew=lambda: hide(_HIDDEN_WHILE_HANDLED))
+    return Delivery(
+        body, count, complete, hide, renew=lambda: hide(_HIDDEN_WHILE_HANDLED), queued_at=message.inserted_on
+    )
 
 
 @contextmanager

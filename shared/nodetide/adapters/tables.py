@@ -44,8 +44,7 @@ class TableStore:
         else:
             url, credential = f"https://{endpoint.name}.table.core.windows.net", managed_identity(endpoint.client_id)
             self._table = TableClient(url, table, credential=credential, **_PATIENCE)
-        with self._explained(), suppress(ResourceExistsError):
-            self._table.create_table()
+        self._exists = False
 
     def read(self, partition: str, keys: Sequence[str]) -> dict[str, Row]:
         if len(keys) > _MOST_POINT_READS:
@@ -121,6 +120,11 @@ class TableStore:
     @contextmanager
     def _explained(self) -> Iterator[None]:
         try:
+            # Not at the start, so that a worker which starts during an outage can still put its message off.
+            if not self._exists:
+                with suppress(ResourceExistsError):
+                    self._table.create_table()
+                self._exists = True
             yield
         except AzureError as error:
             raise OperationFailed(f"Table storage failed: {cause_of(error)}") from error
@@ -137,5 +141,11 @@ def _entity(partition: str, row: Row) -> dict[str, Any]:
 
 
 def _row(entity: TableEntity) -> Row:
-    body = "".join(entity[name] for name in sorted(entity) if name.startswith("body"))
-    return Row(entity["RowKey"], body, entity["format"], entity.metadata["etag"])
+    body = "".join(str(entity[name]) for name in sorted(entity) if name.startswith("body"))
+    return Row(entity["RowKey"], body, _format_of(entity), entity.metadata["etag"], entity.metadata["timestamp"])
+
+
+def _format_of(entity: TableEntity) -> int:
+    """A copy by way of CSV has it as text. No row opens as format 0."""
+    text = str(entity.get("format"))
+    return int(text) if text.isdecimal() else 0

@@ -83,6 +83,7 @@ class Delivery:
     given_up_for: str | None = None
     # Keep it from others for a while longer. Only Storage queues do.
     renew: Callable[[], None] = lambda: None
+    queued_at: datetime | None = None
 
 
 class Queues(Protocol):
@@ -93,6 +94,9 @@ class Queues(Protocol):
 
     def receive_given_up(self, queue: str, most: int) -> list[Delivery]:
         """From where the host or the broker puts a message that failed on every delivery."""
+
+    def is_empty(self, queue: str) -> bool:
+        """No message is waiting, delayed, being handled or given up. It may wrongly say no, but never yes."""
 
     def close(self) -> None: ...
 

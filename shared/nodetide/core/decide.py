@@ -1,13 +1,15 @@
 """The one way in to the rules."""
 
 from collections.abc import Callable
+from dataclasses import replace
 from datetime import datetime
 from typing import Any
 
 from nodetide.core import facts
-from nodetide.core.capacity import back_off
+from nodetide.core.capacity import back_off, prices
 from nodetide.core.health import drift, unhealthy
 from nodetide.core.machines import adoption, agents, launch, observe, registration, release
+from nodetide.core.recovery import gaps, quarantine, restore
 from nodetide.core.reports import usage
 from nodetide.core.requests import admin, admit, progress
 from nodetide.core.scale_sets import launch as set_launch
@@ -39,6 +41,13 @@ _RULES: dict[type[facts.Fact], Callable[[Draft, Any], None]] = {
     facts.Cancelled: admin.on_cancelled,
     facts.Replaced: admin.on_replaced,
     facts.Adopted: adoption.on_adopted,
+    facts.Restored: restore.on_restored,
+    facts.OrphansAdopted: restore.on_orphans_adopted,
+    facts.Repriced: prices.on_repriced,
+    facts.PricesCounted: prices.on_prices_counted,
+    facts.ReconcileBegan: gaps.on_reconcile_began,
+    facts.ReconcileEnded: gaps.on_reconcile_ended,
+    facts.RowsRead: quarantine.on_rows_read,
     facts.LaunchDue: launch.on_launch_due,
     facts.LaunchAnswered: launch.on_launch_answered,
     set_facts.Gathered: set_launch.on_gathered,
@@ -55,6 +64,7 @@ _RULES: dict[type[facts.Fact], Callable[[Draft, Any], None]] = {
     facts.DeletionRefused: observe.on_deletion_refused,
     facts.Archived: observe.on_archived,
     facts.AgentEnrolled: agents.on_enrolled,
+    facts.AgentCalled: agents.on_called,
     facts.AgentReported: agents.on_reported,
 }
 
@@ -67,6 +77,10 @@ def decide(state: State, fact: facts.Fact, now: datetime) -> Outcome:
 
 
 def follow_rules(draft: Draft, fact: facts.Fact) -> None:
+    if draft.quarantined and not isinstance(fact, facts.RequestDue):
+        fact = replace(fact, nodes=[name for name in fact.nodes if name not in draft.quarantined])
+    gaps.notice_gap(draft)
+    restore.notice_restore(draft, fact.nodes)
     _RULES[type(fact)](draft, fact)
     for node in draft.opened_nodes():
         usage.clock_jobs(node, draft.now)

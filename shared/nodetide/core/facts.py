@@ -10,7 +10,7 @@ from nodetide.model.hostlist import in_order
 from nodetide.model.messages.events import NodeHealth
 from nodetide.model.messages.terms import Terms
 from nodetide.model.reasons import Reason
-from nodetide.model.records.nodes import Machine
+from nodetide.model.records.nodes import Arrival, Machine
 from nodetide.model.records.requests import Origin
 from nodetide.model.records.rows import request_key
 
@@ -37,6 +37,16 @@ class Fact:
     def scale_set(self) -> str | None:
         """Likewise."""
         return None
+
+
+@dataclass(frozen=True, kw_only=True)
+class Heard(Fact):
+    """What an event or a snapshot says of nodes."""
+
+    # None for what an admin says, which is heard at once.
+    arrival: Arrival | None = None
+    # The same for each delivery of one event. A snapshot has none.
+    digest: str | None = None
 
 
 @dataclass(frozen=True, kw_only=True)
@@ -83,7 +93,7 @@ class RequestDue(Fact):
 
 
 @dataclass(frozen=True, kw_only=True)
-class Released(Fact):
+class Released(Heard):
     """The nodes are no longer wanted."""
 
     # None for an admin's command, which applies now whatever the head's clock says.
@@ -102,7 +112,7 @@ class Borrowed(Fact):
 
 
 @dataclass(frozen=True, kw_only=True)
-class Returned(Fact):
+class Returned(Heard):
     """A scheduler is done with these machines, which it knows by their nodes' names or by their own."""
 
     at: datetime
@@ -117,7 +127,7 @@ class Surplus(Fact):
 
 
 @dataclass(frozen=True, kw_only=True)
-class Activity(Fact):
+class Activity(Heard):
     at: datetime
     busy: bool
 
@@ -230,6 +240,49 @@ class Adopted(Fact):
 
 
 @dataclass(frozen=True, kw_only=True)
+class Restored(Fact):
+    """An admin restores a backup."""
+
+
+@dataclass(frozen=True, kw_only=True)
+class OrphansAdopted(Fact):
+    """After a restore, all that could be adopted from a list of the VMs have been."""
+
+    listed_at: datetime
+
+
+@dataclass(frozen=True, kw_only=True)
+class Repriced(Fact):
+    """These nodes' machines count at other prices than the cluster file gives."""
+
+
+@dataclass(frozen=True, kw_only=True)
+class PricesCounted(Fact):
+    """Every machine counts at the prices of this revision."""
+
+    revision: int
+
+
+@dataclass(frozen=True, kw_only=True)
+class ReconcileBegan(Fact):
+    """It changes nothing itself, but any decision notices a gap or a restored table."""
+
+
+@dataclass(frozen=True, kw_only=True)
+class ReconcileEnded(Fact):
+    # Seconds. None if the timer starts the next.
+    next_in: float | None
+
+
+@dataclass(frozen=True, kw_only=True)
+class RowsRead(Fact):
+    """A reconcile has read every row. These could not be opened."""
+
+    # Each one's cause, by its key.
+    unreadable: Mapping[str, str]
+
+
+@dataclass(frozen=True, kw_only=True)
 class LaunchDue(Fact):
     """A worker is about to create VMs, and needs a lease on each."""
 
@@ -290,6 +343,11 @@ class Archived(Fact):
 class AgentEnrolled(Fact):
     vm: str
     enrolment: Enrolment
+
+
+@dataclass(frozen=True, kw_only=True)
+class AgentCalled(Fact):
+    """An agent is about to be told how much time it has left."""
 
 
 @dataclass(frozen=True, kw_only=True)

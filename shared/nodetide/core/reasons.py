@@ -131,14 +131,21 @@ RESTORING = Reason(
 OUTCOME_LOST = Reason(
     code="OutcomeLost",
     kind="unknown",
-    message="The request was running when the backup was taken, and its outcome was lost with the table.",
+    message="The request was running when the table was copied, and its outcome was lost when the copy was put back.",
     advice="See `nodetide nodes`, and ask again for what is missing.",
 )
 NOT_OURS = Reason(
     code="VmNotOurs",
     kind="config",
-    message="The VM lacks this cluster's tags, so nodetide left it alone.",
-    advice="Delete it yourself if it is not needed.",
+    message="The VM has lost this cluster's tags, so nodetide may not delete it.",
+    advice="Put its tags nodetide-deployment and nodetide-cluster back, or delete it yourself. Until then it is "
+    "billed, and counts against the limits.",
+)
+QUARANTINED = Reason(
+    code="RowUnreadable",
+    kind="config",
+    message="The node's row in the table cannot be read.",
+    advice="`nodetide status` says why.",
 )
 
 
@@ -158,6 +165,18 @@ def is_intended(reason: Reason) -> bool:
     """Someone asked for what it tells of, so it is no failure."""
     own = (CANCELLED, CANCELLED_BY_ADMIN, REPLACED, CLUSTER_DELETING, ORPHAN_DELETED)
     return reason.code in (*(each.code for each in own), PAUSED_CODE, _KEPT_CODE, _OUTDATED_CODE)
+
+
+def unreadable_rows(causes: Sequence[str], nodes: Collection[str]) -> Reason:
+    more = f" {len(causes) - 1} more cannot be read." if causes[1:] else ""
+    stopped = f" Nothing is done with {shortened(fold(nodes))} meanwhile." if nodes else ""
+    return Reason(
+        code=QUARANTINED.code,
+        kind="timeout",
+        message=causes[0] + more + stopped,
+        advice="Deploy the release that wrote it. If it is damaged, delete it from the table `nodetide`, and then "
+        "adopt its VM with `nodetide orphans`.",
+    )
 
 
 def pool_full(pool: str, most: int, has_slots: bool = False) -> Reason:

@@ -3,6 +3,7 @@
 from collections.abc import Iterable, Mapping
 from dataclasses import dataclass, field
 from datetime import datetime
+from typing import Literal
 
 from nodetide.core.actions import Action, AskForSnapshot
 from nodetide.model.names import pool_of
@@ -10,8 +11,17 @@ from nodetide.model.records.cluster import Cluster, Head
 from nodetide.model.records.ledger import Ledger, PoolLedger
 from nodetide.model.records.nodes import Node
 from nodetide.model.records.requests import Request
-from nodetide.model.records.rows import RecordT
+from nodetide.model.records.rows import RecordT, Row
 from nodetide.model.records.scale_sets import ScaleSet
+
+
+@dataclass(frozen=True)
+class Backlog:
+    """What may still wait to be handled, of the events that say which nodes have jobs."""
+
+    queue: Literal["empty", "not empty", "unreachable"] = "empty"
+    # The nodes that dead letters call busy.
+    busy: frozenset[str] = frozenset()
 
 
 @dataclass(frozen=True)
@@ -22,6 +32,11 @@ class State:
     request: Request | None = None
     nodes: Mapping[str, Node] = field(default_factory=dict)
     scale_set: ScaleSet | None = None
+    canary: Row | None = None
+    # Nodes whose rows could not be read.
+    quarantined: frozenset[str] = frozenset()
+    # None until the queue has been asked.
+    backlog: Backlog | None = None
 
     @property
     def known_pools(self) -> set[str]:
@@ -39,6 +54,8 @@ class Outcome:
     nodes: list[Node]
     actions: list[Action]
     scale_set: ScaleSet | None = None
+    # With the backlog known, it might delete a machine that it now leaves.
+    needs_backlog: bool = False
 
     @property
     def changed(self) -> bool:
@@ -59,11 +76,21 @@ class Draft:
         self.request = _copy_of(state.request) if state.request else None
         self.scale_set = _copy_of(state.scale_set) if state.scale_set else None
         self.actions: list[Action] = []
+        self.canary, self.quarantined = state.canary, state.quarantined
+        self._needs_backlog = False
+
+    def backlog(self) -> Backlog | None:
+        self._needs_backlog = self._state.backlog is None
+        return self._state.backlog
 
     def node(self, name: str) -> Node:
         if name not in self._nodes:
             self._nodes[name] = _copy_of(self._stored(name))
         return self._nodes[name]
+
+    def stored_nodes(self, names: Iterable[str]) -> list[Node]:
+        """For reading."""
+        return [self._state.nodes[name] for name in names if name in self._state.nodes]
 
     def opened_nodes(self) -> Iterable[Node]:
         return self._nodes.values()
@@ -92,10 +119,13 @@ class Draft:
             nodes=[node for name, node in self._nodes.items() if node != self._stored(name)],
             actions=self.actions,
             scale_set=self.scale_set if self.scale_set != before.scale_set else None,
+            needs_backlog=self._needs_backlog,
         )
 
     def _stored(self, name: str) -> Node:
-        return self._state.nodes.get(name) or Node(name=name, pool=pool_of(self.spec.name, name) or "")
+        if name in self._state.nodes:
+            return self._state.nodes[name]
+        return Node(name=name, pool=pool_of(self.spec.name, name) or "", restored_at=self.ledger.restored_at)
 
 
 def _copy_of(record: RecordT) -> RecordT:

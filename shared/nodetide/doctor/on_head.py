@@ -81,6 +81,9 @@ def _service(cluster: str, spec: ClusterSpec | None) -> Iterator[Finding]:
         yield report("ServiceDown", "The head node's service is not running.", advice)
     if waiting := len(outbox.waiting()):
         yield warning("OutboxWaits", f"Events wait in the outbox: {waiting}.", "If they stay, see the round trip.")
+    if refused := len(list(outbox.refused.glob("*"))):
+        advice = "`nodetide dead-letters` gives each cause. Mend them and move them back to the outbox, or delete them."
+        yield warning("OutboxRefused", f"Events that could not be sent lie in {outbox.refused}: {refused}.", advice)
 
 
 def _service_runs(cluster: str) -> bool:

@@ -7,8 +7,8 @@ from typing import Any
 
 from pydantic import ValidationError
 
-from nodetide.head.api import Answer, Api, Unauthorised
-from nodetide.head.home import head_folder, write_atomically
+from nodetide.head.api import Answer, Api, NoAnswer, Unauthorised
+from nodetide.head.home import head_folder, home, write_atomically
 from nodetide.model.api.head_views import HeadIdentity, Holding, Holdings, HostView, Overview, Progress, Recall
 from nodetide.model.errors import OperationFailed
 from nodetide.model.keys import head_token
@@ -16,7 +16,8 @@ from nodetide.model.messages.events import ScaleUpEvent, event_bytes
 from nodetide.model.names import checked_name
 
 _ASK_FOR_KEY_EVERY = 60
-_PATIENCE, _PATIENCE_FOR_A_CHECK = 60, 3
+# A key on disk will do if the API is slow, and the queue may work meanwhile.
+_PATIENCE, _PATIENCE_WITH_A_KEY = 60, 2
 _IDENTITY_FILE = "identity.json"
 
 
@@ -73,14 +74,16 @@ def _stored_identity(cluster: str) -> HeadIdentity | None:
 
 
 def _fetch_identity(cluster: str) -> HeadIdentity:
+    path = home() / "heads" / cluster / _IDENTITY_FILE
     try:
-        identity = Api().call(HeadIdentity, "GET", f"/clusters/{cluster}/identity")
+        api = Api(patience=_PATIENCE_WITH_A_KEY if path.exists() else _PATIENCE)
+        identity = api.call(HeadIdentity, "GET", f"/clusters/{cluster}/identity")
     except OperationFailed as trouble:
-        path = head_folder(cluster) / _IDENTITY_FILE
         if not path.exists():
             raise
         if stored := _stored_identity(cluster):
-            _check_key(cluster, stored)
+            if not isinstance(trouble, NoAnswer):
+                _check_key(cluster, stored)
             return stored
         raise OperationFailed(f"{path} is damaged, and a new one cannot be had. {trouble}") from None
     keep_identity(cluster, identity)
@@ -90,7 +93,7 @@ def _fetch_identity(cluster: str) -> HeadIdentity:
 def _check_key(cluster: str, identity: HeadIdentity) -> None:
     """Events that are signed with a retired key are lost. Unsigned, they can wait in the outbox."""
     try:
-        try_key(cluster, identity, _PATIENCE_FOR_A_CHECK)
+        try_key(cluster, identity, _PATIENCE_WITH_A_KEY)
     except Unauthorised:
         advice = f"An admin can send the present one: nodetide cluster key {cluster} | nodetide head key {cluster} -"
         raise OperationFailed(f"This machine's key for {cluster} no longer counts. {advice}") from None

@@ -1,10 +1,15 @@
 """A head node's way to the function app: signs and sends events, and receives replies."""
 
+import json
 import logging
+import socket
+import stat
 import time
 from contextlib import suppress
-from datetime import UTC, datetime
 from functools import cached_property
+from pathlib import Path
+
+from pydantic import TypeAdapter
 
 from nodetide.adapters.transports import open_queues
 from nodetide.control.ports import Queues
@@ -17,23 +22,22 @@ from nodetide.model.api.layout import Layout
 from nodetide.model.errors import BadInput, OperationFailed
 from nodetide.model.messages import events, signing
 from nodetide.model.messages.replies import Reply
-from nodetide.model.names import reply_queue
+from nodetide.model.names import FAILURE_QUEUE, reply_queue
 
 log = logging.getLogger(__name__)
 
 ECHO_FILE = "echo"
 
 _REPLIES_AT_ONCE = 32
+_HOST_LISTS = TypeAdapter(list[str])
 
 
 class Link(HeadApi):
     """After a failure, `reset` it: it then reads the profile again, which may name other ports."""
 
     def send(self, event: events.Event) -> None:
-        key = self.identity().key
         for part in parts_of(event):
-            message = signing.sign(events.event_bytes(part), "event", self._cluster, key, sent=round(time.time(), 3))
-            self._queues.send(part.queue, message)
+            self._send(part.queue, events.event_bytes(part))
 
     def ship(self, outbox: Outbox) -> None:
         """Empty the outbox, oldest first. A crash between sending and removing only sends an event twice."""
@@ -41,16 +45,14 @@ class Link(HeadApi):
             # Another shipper may be ahead of us.
             with suppress(FileNotFoundError):
                 try:
-                    document = events.read_json(entry.read_bytes())
-                    event = events.parse_event(document, self._cluster)
-                    events.check_time(event.time, datetime.now(UTC))
-                    for part in by_job(event, document.get("jobs", [])):
-                        self.send(part)
+                    parts = _events_in(entry, self._cluster)
                 except BadInput as error:
-                    log.error("Cannot send %s: %s", outbox.set_aside(entry), error)
-                else:
-                    entry.unlink()
-                    log.info("Sent %s %s", event.type, event.id)
+                    self._refuse(outbox, entry, str(error))
+                    continue
+                for part in parts:
+                    self.send(part)
+                entry.unlink()
+                log.info("Sent %s %s", parts[0].type, parts[0].id)
 
     def replies(self) -> list[Reply]:
         """Each is settled at once. If it is then lost, the next snapshot brings it again."""
@@ -76,6 +78,17 @@ class Link(HeadApi):
         if "_queues" in vars(self):
             vars(self).pop("_queues").close()
 
+    def _send(self, queue: str, payload: bytes) -> None:
+        key, sent = self.identity().key, round(time.time(), 3)
+        self._queues.send(queue, signing.sign(payload, "event", self._cluster, key, sent=sent))
+
+    def _refuse(self, outbox: Outbox, entry: Path, why: str) -> None:
+        """The function app is told first, so that `status` shows it."""
+        cause = f"{outbox.refused / entry.name} on {socket.gethostname()}: {why[:500]}"
+        self._send(FAILURE_QUEUE, json.dumps({"type": events.UNSENDABLE, "cause": cause}).encode())
+        outbox.set_aside(entry)
+        log.error("Cannot send %s", cause)
+
     @cached_property
     def _queues(self) -> Queues:
         profile = read_profile()
@@ -85,18 +98,19 @@ class Link(HeadApi):
             raise OperationFailed(f"The queues' connection string in {profile_path()} is malformed.") from None
 
 
-def post_event(event: events.Event) -> str | None:
-    """Send it now, or keep it for later and say why."""
-    link = Link(event.cluster)
+def _events_in(entry: Path, cluster: str) -> list[events.Event]:
     try:
-        link.send(event)
-    except OperationFailed as trouble:
-        if not profile_path().exists():
-            raise
-        outbox = Outbox(event.cluster)
-        outbox.keep(events.event_bytes(event).decode())
-        outbox.see_it_shipped()
-        return str(trouble)
-    finally:
-        link.reset()
-    return None
+        if not stat.S_ISREG(entry.lstat().st_mode):
+            raise BadInput("it is not a file.")
+        document = events.read_json(entry.read_bytes())
+    except FileNotFoundError:
+        raise
+    except OSError as error:
+        raise BadInput(f"it cannot be read: {error.strerror}.") from None
+    event = events.parse_event(document, cluster)
+    try:
+        by_jobs = by_job(event, _HOST_LISTS.validate_python(document.get("jobs", [])))
+    except ValueError:
+        log.warning("The `jobs` of %s are no host lists, so each node starts by itself.", entry)
+        by_jobs = [event]
+    return [part for each in by_jobs for part in parts_of(each)]

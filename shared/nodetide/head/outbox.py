@@ -3,12 +3,12 @@
 import json
 import os
 import sys
-import time
-from datetime import UTC, datetime
+from datetime import datetime
 from pathlib import Path
 
 from nodetide.head.background import start_in_background
 from nodetide.head.home import Lock, head_folder, private_folder, write_atomically
+from nodetide.head.stamps import next_stamp
 
 
 class Outbox:
@@ -17,18 +17,23 @@ class Outbox:
         self.folder = head_folder(cluster)
         self.service_lock = Lock(self.folder / "service.lock")
         self.shipper_lock = Lock(self.folder / "shipper.lock")
+        self.refused = self.folder / "refused"
         self._waiting = private_folder(self.folder / "outbox")
 
     def add(self, kind: str, data: dict[str, object], jobs: list[str]) -> str:
         """Stamp and keep an event of a hook's. Returns its id. `jobs` are host lists to start all or nothing."""
         event_id = os.urandom(12).hex()
         envelope = {"specversion": "1.0", "id": event_id, "source": f"/clusters/{self.cluster}"}
-        content = {"type": kind, "time": datetime.now(UTC).isoformat(), "data": data}
+        content = {"type": kind, "time": self.stamp().isoformat(), "data": data}
         self.keep(json.dumps(envelope | content | ({"jobs": jobs} if jobs else {})))
         return event_id
 
+    def stamp(self) -> datetime:
+        return next_stamp(self.folder / "last-stamp")
+
     def keep(self, event: str) -> Path:
-        entry = self._waiting / f"{time.time_ns()}-{os.getpid()}.json"
+        # In nanoseconds, as earlier releases named them.
+        entry = self._waiting / f"{round(self.stamp().timestamp() * 1e6)}000-{os.getpid()}.json"
         write_atomically(entry, event)
         return entry
 
@@ -36,7 +41,7 @@ class Outbox:
         return sorted(self._waiting.glob("[0-9]*.json"))
 
     def set_aside(self, entry: Path) -> Path:
-        return entry.replace(private_folder(self.folder / "refused") / entry.name)
+        return entry.replace(private_folder(self.refused) / entry.name)
 
     def see_it_shipped(self) -> None:
         """Start a shipper, unless one or the service is at work."""

@@ -41,7 +41,7 @@ _SITE_CONF_PAUSE = 2
 
 
 class Scheduler(Protocol):
-    def look(self, stamp: datetime) -> tuple[NodeHealth, bool]:
+    def look(self, now: datetime, stamp: datetime | None = None) -> tuple[NodeHealth, bool]:
         """Read the scheduler, and mend what is ours to mend. Also says whether anything changed."""
 
     def obey(self, replies: list[Reply]) -> None:
@@ -136,7 +136,7 @@ class Service:
             self._host_files.write([*self._link.hosts(), standby_of(self._outbox.cluster)])
 
         file = StateFile(self._outbox.folder / "gridengine.json", membership.Memory)
-        return GridEngine(self._outbox.cluster, self._link, file, Commands(), write_names)
+        return GridEngine(self._outbox.cluster, self._link, file, Commands(), write_names, self._outbox.stamp)
 
     def _tend(self) -> float:
         if self._link.identity().scheduler == "gridengine":
@@ -149,7 +149,7 @@ class Service:
         except (OperationFailed, BadInput):
             # The scheduler needs looking after while the queue is away, too.
             self._next_heartbeat = 0
-            scheduler.look(datetime.now(UTC))
+            scheduler.look(datetime.now(UTC), self._outbox.stamp())
             raise
         if replies or time.monotonic() >= self._next_look:
             self._look(scheduler, asked=any(reply.wants_snapshot for reply in replies))
@@ -160,8 +160,8 @@ class Service:
 
     def _look(self, scheduler: Scheduler, asked: bool) -> None:
         # Stamped first: whatever a hook says after this read is then the newer news.
-        stamp, started = datetime.now(UTC), time.monotonic()
-        snapshot, changed = scheduler.look(stamp)
+        clock, stamp, started = datetime.now(UTC), self._outbox.stamp(), time.monotonic()
+        snapshot, changed = scheduler.look(clock, stamp)
         now = time.monotonic()
         # A large controller is slow to answer, and is asked less often.
         # A node that has its address is about to register, and its job waits for us to see that.

@@ -4,21 +4,24 @@ import logging
 import sys
 import time
 
+from nodetide.adapters.endpoints import is_loopback
 from nodetide.head.home import log_path
 from nodetide.head.link import Link
 from nodetide.head.outbox import Outbox
+from nodetide.head.profile import read_profile
 from nodetide.model.errors import OperationFailed
+from nodetide.model.messages.events import MAX_EVENT_AGE
 
 log = logging.getLogger(__name__)
 
-# After this the events stay in the outbox, for the next hook or the service.
-_PATIENCE = 600
+# After this the events stay in the outbox, for the next hook or the service. A local stack may be down for good.
+_PATIENCE, _PATIENCE_WITH_A_LOCAL_STACK = MAX_EVENT_AGE.total_seconds(), 600
 _PAUSE = 1
 
 
 def ship_until_empty(outbox: Outbox) -> None:
     link = Link(outbox.cluster)
-    give_up_at = time.monotonic() + _PATIENCE
+    give_up_at = time.monotonic() + (_PATIENCE_WITH_A_LOCAL_STACK if is_loopback(read_profile().api_url) else _PATIENCE)
     complaint = None
     # Looking again after the lock is released catches an event whose hook saw the lock still held.
     while outbox.waiting() and time.monotonic() < give_up_at and outbox.shipper_lock.acquire():

@@ -4,7 +4,7 @@ import json
 import os
 import sys
 import time
-from collections.abc import Iterator
+from collections.abc import Collection, Iterator
 from contextlib import contextmanager
 from pathlib import Path
 from typing import Any
@@ -60,6 +60,7 @@ class Stack:
         self._cloud_folder = self.folder / "cloud"
         self.settings_path = self.folder / "local.settings.json"
         self._running_path = self.folder / "running.json"
+        self._outage_path = self.folder / "outage.json"
 
     @property
     def slurm(self) -> LocalSlurm:
@@ -98,6 +99,13 @@ class Stack:
 
     def inject(self, fault: Fault) -> None:
         self._ask_stand_in("POST", "faults", fault.model_dump())
+
+    def interrupt_storage(self, services: Collection[str], seconds: float, hangs: bool = False) -> None:
+        """In the place of any earlier outage."""
+        ports = [self.settings().ports[service] for service in services]
+        write_atomically(
+            self._outage_path, json.dumps({"ports": ports, "until": time.time() + seconds, "hangs": hangs})
+        )
 
     def leftovers(self) -> object:
         return self._ask_stand_in("GET", "leftovers")
@@ -233,8 +241,12 @@ class Stack:
         command += ["--silent", "--skipApiVersionCheck", "--disableTelemetry"]
         for service in _PORTS_OF[name]:
             command += [f"--{service}Host", "127.0.0.1", f"--{service}Port", str(ports[service])]
+        self._outage_path.unlink(missing_ok=True)
+        script = json.dumps(str(Path(__file__).with_name("azurite_outage.cjs")), ensure_ascii=False)
         return command, {
-            "AZURITE_ACCOUNTS": ";".join(f"{each}:{settings.account_key}" for each in (ACCOUNT, SITES_ACCOUNT))
+            "NODE_OPTIONS": f"--require {script}",
+            "NODETIDE_OUTAGE_FILE": str(self._outage_path),
+            "AZURITE_ACCOUNTS": ";".join(f"{each}:{settings.account_key}" for each in (ACCOUNT, SITES_ACCOUNT)),
         }
 
     def _stop(self, parts: list[str]) -> None:

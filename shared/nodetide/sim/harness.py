@@ -55,8 +55,8 @@ def context_of(
     )
 
 
-def signed(event: events.Event, key: str) -> str:
-    return signing.sign(events.event_bytes(event), "event", event.cluster, key)
+def signed(event: events.Event, key: str, **notes: float) -> str:
+    return signing.sign(events.event_bytes(event), "event", event.cluster, key, **notes)
 
 
 class ModelAgent:

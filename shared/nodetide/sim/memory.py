@@ -63,7 +63,8 @@ class VirtualRuntime:
 
 
 class MemoryStore:
-    def __init__(self) -> None:
+    def __init__(self, now: Callable[[], datetime | None] = lambda: None) -> None:
+        self._now = now
         self.partitions: dict[str, dict[str, Row]] = defaultdict(dict)
         self._etags = count()
 
@@ -94,7 +95,7 @@ class MemoryStore:
         if any(row.etag != (rows[row.key].etag if row.key in rows else None) for row in touched):
             raise Conflict
         etags = {row.key: str(next(self._etags)) for row in put}
-        rows.update((row.key, replace(row, etag=etags[row.key])) for row in put)
+        rows.update((row.key, replace(row, etag=etags[row.key], written_at=self._now())) for row in put)
         for row in remove:
             del rows[row.key]
         return etags
@@ -105,6 +106,7 @@ class _Message:
     body: bytes
     visible_at: datetime
     expires_at: datetime
+    queued_at: datetime
     deliveries: int = 0
 
 
@@ -116,17 +118,27 @@ class MemoryQueues:
     def send(self, queue: str, body: str, *, delay: float = 0, lifetime: float | None = None) -> None:
         if len(body.encode()) > MAX_MESSAGE_BYTES:
             raise ValueError("A message holds 64 KiB at most.")
-        self.messages[queue].append(_Message(body.encode(), self._after(delay), self._after(lifetime or 7 * 86400)))
+        self.messages[queue].append(
+            _Message(body.encode(), self._after(delay), self._after(lifetime or 7 * 86400), self._after(0))
+        )
 
     def receive(self, queue: str, most: int) -> list[Delivery]:
         due = [m for m in self.messages[queue] if m.visible_at <= self._runtime.now() < m.expires_at][:most]
         for message in due:
             message.deliveries += 1
             self._hide(message, 30)
-        return [Delivery(m.body, m.deliveries, partial(self._remove, queue, m), partial(self._hide, m)) for m in due]
+        return [
+            Delivery(
+                m.body, m.deliveries, partial(self._remove, queue, m), partial(self._hide, m), queued_at=m.queued_at
+            )
+            for m in due
+        ]
 
     def receive_given_up(self, queue: str, most: int) -> list[Delivery]:
         return self.receive(f"{queue}-poison", most)
+
+    def is_empty(self, queue: str) -> bool:
+        return not (self.messages[queue] or self.messages[f"{queue}-poison"])
 
     def close(self) -> None:
         """Holds no connection."""

@@ -177,7 +177,8 @@ def test_an_agent_whose_report_is_lost_starts_no_daemon_before_the_boot_deadline
     with pytest.raises(Crash):
         world.report(vm)
 
-    world.stall(20)
+    world.wait(15)
+    world.stall(5)
     world.interrupt("store.commit", world.reconcile)
     assert world.report(vm) == "stop"
     world.wait(5)
@@ -204,7 +205,11 @@ def test_no_deadline_deletes_a_busy_machine():
     world.post("scale-up", nodes="lab-cpu-1")
     world.post("node-health", busy="lab-cpu-1")
     world.wait(900, step=10)
-    assert (len(world.vms()), world.outcome()) == (1, ("failed", 0, "RequestTimeout"))
+    assert (len(world.vms()), world.outcome()) == (1, ("failed", 0, "BootTimeout"))
+    assert (world.states(), ("overdue", "BusyButNeverReady") in world.problems()) == ({"lab-cpu-1": "draining"}, True)
+    world.post("node-health", idle="lab-cpu-1")
+    world.wait(5)
+    assert world.vms() == []
 
 
 def test_a_job_reported_while_the_idle_timeout_is_being_decided_keeps_its_node():
@@ -242,7 +247,7 @@ def test_a_vm_without_both_our_tags_is_never_deleted(tag):
     world.down("lab-cpu-1", force=True)
     world.wait(200, step=5)
     assert "cloud.delete" not in world.calls
-    assert world.nodes() == {}
+    assert (world.states(), ("overdue", "VmNotOurs") in world.problems()) == ({"lab-cpu-1": "deleting"}, True)
 
 
 def test_the_reaper_ends_a_request_when_the_work_queue_is_dead():
@@ -253,7 +258,9 @@ def test_the_reaper_ends_a_request_when_the_work_queue_is_dead():
     assert world.outcome()[0] == "running"
     world.stall(2)
     timers.reap_requests(world.context)
-    assert (world.outcome(), world.states()) == (("failed", 0, "RequestTimeout"), {"lab-cpu-1": "deleting"})
+    assert world.outcome() == ("failed", 0, "RequestTimeout")
+    world.wait(20)
+    assert world.vms() == []
 
 
 def test_rows_go_only_once_their_events_are_too_old_to_be_accepted():
@@ -261,7 +268,7 @@ def test_rows_go_only_once_their_events_are_too_old_to_be_accepted():
     message = world.message("scale-up", pool="cpu", count=1)
     world.deliver(message)
     world.wait(600, step=5)
-    for days, rows_left in ((6, 4), (2, 2)):
+    for days, rows_left in ((6, 5), (2, 3)):
         world.stall(days * 86400)
         world.wait(3660, step=30)
         assert len(world.stored()) == rows_left
@@ -277,7 +284,7 @@ def test_an_enrolment_token_serves_one_agent_until_the_boot_timeout():
     assert [world.enrol(first), world.enrol(first)] == ["proceed", "proceed"]
     with pytest.raises(Unauthorised):
         world.enrol(first, credential="a thief's")
-    world.stall(60)
+    world.wait(70)
     with pytest.raises(Unauthorised):
         world.enrol(second)
 
@@ -288,7 +295,9 @@ def test_passes_that_would_pile_up_in_one_process_become_one_later_reconcile():
 
     def run(reconcile):
         handle_work(
-            world.context, WorkMessage(cluster="lab", reconcile=reconcile).model_dump_json(), turnstile=turnstile
+            world.context,
+            WorkMessage(cluster="lab", reconcile=reconcile).model_dump_json().encode(),
+            turnstile=turnstile,
         )
 
     world.interrupt("store.scan", lambda: [run(reconcile) for reconcile in (False, True, False)])

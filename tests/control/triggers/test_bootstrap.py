@@ -64,7 +64,7 @@ def test_a_token_is_refused_once_someone_else_has_used_it_or_its_time_is_up():
     world.enrol(used, credential="someone else's")
     with pytest.raises(Unauthorised):
         world.enrol(used)
-    world.stall(61)
+    world.wait(70)
     with pytest.raises(Unauthorised):
         world.enrol(late)
 

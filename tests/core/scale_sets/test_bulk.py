@@ -329,7 +329,7 @@ def test_an_empty_set_that_azure_will_not_delete_raises_an_alarm_until_it_goes()
     assert_nothing_is_left(world)
 
 
-def test_an_instance_that_is_back_after_a_wrong_404_is_swept():
+def test_an_instance_that_is_back_after_wrong_404s_may_have_a_job_and_is_an_orphan():
     world = started(3)
     name = world.nodes()["lab-cpu-1"].vm
     vm = world.cloud.vms.pop(name)
@@ -337,7 +337,7 @@ def test_an_instance_that_is_back_after_a_wrong_404_is_swept():
     assert "lab-cpu-1" not in world.nodes()
     world.cloud.vms[name] = vm
     world.wait(70, step=5)
-    assert (name in world.cloud.vms, len(world.vms())) == (False, 2)
+    assert (name in world.cloud.vms, world.problems()) == (True, [("orphans", "OrphansFound")])
 
 
 def test_an_instance_whose_nodes_row_is_lost_is_an_orphan_and_a_backup_brings_it_back():

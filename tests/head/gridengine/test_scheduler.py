@@ -7,8 +7,9 @@ import pytest
 from nodetide.model.errors import OperationFailed
 from nodetide.model.records import rows
 from nodetide.sim.compute.faults import Shortage
+from nodetide.sim.trial.cell import PaperCell
 from tests.support.clusters import pool
-from tests.support.paper_cell import PaperCell, Service
+from tests.support.paper_cell import Service
 from tests.support.world import World
 
 NODE = "lab-cpu-1"

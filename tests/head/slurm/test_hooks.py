@@ -1,12 +1,15 @@
+import errno
 import json
 import os
 import signal
 import subprocess
 import sys
 from datetime import UTC, datetime
+from pathlib import Path
 
 import pytest
 
+from nodetide.control.admin.dead_letters import dead_letters
 from nodetide.head.background import start_in_background
 from nodetide.head.link import Link
 from nodetide.head.outbox import Outbox
@@ -16,6 +19,7 @@ from nodetide.head.splitting import parts_of
 from nodetide.model.hostlist import fold
 from nodetide.model.messages import events, signing
 from tests.support.stack import eventually
+from tests.support.world import World
 
 
 @pytest.fixture
@@ -106,14 +110,55 @@ def test_what_a_hook_starts_can_be_stopped_although_slurm_blocks_signals(tmp_pat
     assert "SigBlk:\t0000000000000000" in status
 
 
-def test_a_damaged_entry_is_backed_off_and_holds_up_no_other(outbox, monkeypatch):
-    sent = []
-    monkeypatch.setattr(Link, "send", lambda _, event: sent.append(event.type))
-    outbox.keep("{")
+SPOILT = {
+    "cut off": lambda entry: entry.write_text("{"),
+    "no event": lambda entry: entry.write_text("[5]"),
+    "a folder": lambda entry: (entry.unlink(), entry.mkdir()),
+    "a pipe": lambda entry: (entry.unlink(), os.mkfifo(entry)),
+    "a dead link": lambda entry: (entry.unlink(), entry.symlink_to("nowhere")),
+    "another user's": lambda entry: entry.write_text("forbidden"),
+}
+
+
+@pytest.mark.parametrize("how", SPOILT)
+def test_an_entry_that_cannot_be_read_holds_up_no_other_and_shows_in_status(outbox, monkeypatch, how):
+    def read_bytes(path):
+        if path.read_text() == "forbidden":
+            raise PermissionError(errno.EACCES, "Permission denied")
+        return path.read_text().encode()
+
+    world, entry = World(), outbox.keep("")
+    SPOILT[how](entry)
     run_hook("resume", "lab-cpu-1")
+    world.runtime.time = datetime.now(UTC)
+    monkeypatch.setattr(Path, "read_bytes", read_bytes)
+    monkeypatch.setattr(
+        Link,
+        "_send",
+        lambda _, queue, body: world.deliver((queue, signing.sign(body, "event", "lab", world.key).encode())),
+    )
     Link("lab").ship(outbox)
-    assert (sent, outbox.waiting()) == (["nodetide.scale-up"], [])
-    assert [path.read_text() for path in outbox.folder.glob("refused/*")] == ["{"]
+    assert (len(world.vms()), outbox.waiting(), [path.name for path in outbox.refused.iterdir()]) == (
+        1,
+        [],
+        [entry.name],
+    )
+    (letter,) = dead_letters(world.context)
+    assert (str(outbox.refused / entry.name) in letter.cause, world.problems()) == (
+        True,
+        [("dead-letters", "DeadLetters")],
+    )
+
+
+@pytest.mark.parametrize("jobs", [5, "lab-cpu-1", [5], ["lab-cpu-[1-"], None, {"a": 1}])
+def test_an_entry_whose_jobs_are_no_host_lists_still_starts_its_nodes(outbox, monkeypatch, jobs):
+    sent = []
+    monkeypatch.setattr(Link, "send", lambda _, event: sent.append(fold(event.data.nodes)))
+    run_hook("resume", "lab-cpu-[1-2]")
+    (entry,) = outbox.waiting()
+    entry.write_text(json.dumps(json.loads(entry.read_text()) | {"jobs": jobs}))
+    Link("lab").ship(outbox)
+    assert (sent, outbox.waiting()) == (["lab-cpu-[1-2]"], [])
 
 
 def test_an_event_too_large_for_a_message_is_split_without_loss(outbox):

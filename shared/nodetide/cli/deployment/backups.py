@@ -87,6 +87,9 @@ def _warn_of_differences(saved: Origin, present: Origin) -> None:
 def _described(result: Restored) -> str:
     state = "is back" if result.was_lost else "was there, and keeps its file"
     lines = [f"Cluster {result.cluster} {state}. Adopted {counted(len(result.adopted), 'VM')}."]
+    lines += [
+        "  Azure's list can miss a new VM. So nodetide goes on adopting for 30 s, and starts no machine meanwhile."
+    ]
     lines += [f"  {vm} is left as it is: {why}" for vm, why in result.left.items()]
     if result.awaits_idle:
         lines.append("  Adopted nodes count as busy, until a node-health event says that they are idle.")

@@ -10,7 +10,7 @@ from nodetide.local.stand_in.faults import Fault
 from nodetide.model.errors import BadInput
 from nodetide.sim.compute.faults import Mishap
 
-commands = typer.Typer(help="Make the Compute stand-in misbehave.", no_args_is_help=True)
+commands = typer.Typer(help="Make the Compute stand-in, or the storage, misbehave.", no_args_is_help=True)
 
 Number = Annotated[int, typer.Option(min=0, max=1_000_000_000)]
 
@@ -27,6 +27,12 @@ class Calls(StrEnum):
     CREATE = "create"
     DELETE = "delete"
     READ = "read"
+
+
+class Service(StrEnum):
+    TABLES = "tables"
+    QUEUES = "queues"
+    ALL = "all"
 
 
 def _add_mishap(kind: Mishap, meaning: str) -> None:
@@ -116,7 +122,22 @@ def delete(vm: str) -> None:
     Stack().inject(Fault(kind="delete", target=vm))
 
 
+@commands.command("storage-outage")
+def storage_outage(
+    seconds: Number = 60,
+    service: Service = Service.ALL,
+    hang: Annotated[bool, typer.Option("--hang", help="Give no answer at all.")] = False,
+) -> None:
+    """The tables, the Storage queues or both answer 503 for a while."""
+    stack = Stack()
+    if service is Service.QUEUES and stack.settings().transport != "storage":
+        raise BadInput("This stack's queues are on Service Bus, which it does not run. Stop that yourself.")
+    ports = {Service.TABLES: ["table"], Service.QUEUES: ["queue"], Service.ALL: ["table", "queue"]}
+    stack.interrupt_storage(ports[service], seconds, hang)
+
+
 @commands.command()
 def clear() -> None:
     """End all faults."""
+    Stack().interrupt_storage([], 0)
     Stack().inject(Fault(kind="clear"))

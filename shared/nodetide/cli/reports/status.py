@@ -25,7 +25,7 @@ from nodetide.cli.output import (
     print_json,
     table_of,
 )
-from nodetide.head.status_client import StatusClient
+from nodetide.head.status_client import ImpatientClient
 from nodetide.model.api.status import PoolView, Status
 from nodetide.model.config.values import duration_text
 from nodetide.model.errors import NotFound, OperationFailed
@@ -49,7 +49,7 @@ _LIST_CLUSTERS_EVERY = 60
 
 def status(cluster: AnyCluster = None, as_json: AsJson = False) -> None:
     """Show what is broken, what each pool is doing, and what it costs."""
-    client = StatusClient()
+    client = ImpatientClient()
     found = _look(client, cluster, _names(client, cluster), afresh=True)
     if as_json:
         return print_json(found[0] if cluster else found)
@@ -62,7 +62,7 @@ def watch(
     as_json: Annotated[bool, typer.Option("--json", help="Print a line of JSON for each change.")] = False,
 ) -> None:
     """Show the status, live, until Ctrl-C."""
-    console, looks = console_on(sys.stdout), _looks(StatusClient(), cluster, interval)
+    console, looks = console_on(sys.stdout), _looks(ImpatientClient(), cluster, interval)
     with suppress(KeyboardInterrupt):
         if sys.stdout.isatty() and not as_json:
             with Live(console=console, screen=True, auto_refresh=False) as live:
@@ -84,11 +84,11 @@ def watch(
                     sys.stdout.flush()
 
 
-def _names(client: StatusClient, cluster: str | None) -> list[str]:
+def _names(client: ImpatientClient, cluster: str | None) -> list[str]:
     return [each.name for each in client.clusters()] if cluster is None else [cluster]
 
 
-def _look(client: StatusClient, cluster: str | None, names: list[str], afresh: bool) -> list[Status]:
+def _look(client: ImpatientClient, cluster: str | None, names: list[str], afresh: bool) -> list[Status]:
     found = []
     for name in names:
         # One of many may have just been deleted.
@@ -97,7 +97,7 @@ def _look(client: StatusClient, cluster: str | None, names: list[str], afresh: b
     return found
 
 
-def _looks(client: StatusClient, cluster: str | None, interval: float) -> Iterator[tuple[list[Status], str | None]]:
+def _looks(client: ImpatientClient, cluster: str | None, interval: float) -> Iterator[tuple[list[Status], str | None]]:
     """Once the first has worked, one that fails leaves the last in place, and says why."""
     names, listed_at = _names(client, cluster), time.monotonic()
     found = _look(client, cluster, names, afresh=False)

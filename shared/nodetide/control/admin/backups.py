@@ -14,8 +14,9 @@ from nodetide.control.engine.ledger_check import audit
 from nodetide.control.engine.store import ClusterRecords
 from nodetide.control.ports import Store, in_transactions
 from nodetide.control.reports.history import add_missing
-from nodetide.core import reasons
+from nodetide.core import facts, reasons
 from nodetide.core.facts import Paused
+from nodetide.core.recovery.restore import end_as_lost
 from nodetide.model.errors import BadInput
 from nodetide.model.keys import derive_key
 from nodetide.model.records import rows
@@ -66,9 +67,9 @@ def finish_restore(context: Context, name: str) -> Restored:
     pause = _opened(staged[rows.LEDGER], Ledger).pause if rows.LEDGER in staged else None
     records.retrying(lambda: _bring_back(records, staged))
     was_lost = records.state().ledger.pause == reasons.RESTORING
-    settled = Orphanage(context, name).adopt_all(
-        {machine.name_in_azure: machine for node in nodes for machine in node.machines}
-    )
+    executor.tell(facts.Restored())
+    remembered = {machine.name_in_azure: machine for node in nodes for machine in node.machines}
+    settled = Orphanage(context, name, remembered).adopt_all()
     audit(records)
     if was_lost:
         executor.tell(Paused(reason=None if pause == reasons.RESTORING else pause))
@@ -105,10 +106,7 @@ def _requests_among(context: Context, cluster: str, saved: Sequence[SavedRow]) -
     for each in saved:
         if each.key.startswith(rows.RUNNING) and not context.store.read(cluster, [each.key]):
             request = _opened(each.row(), Request)
-            request.state, request.reason = "partial" if request.ready else "failed", reasons.OUTCOME_LOST
-            request.finished_at = context.runtime.now()
-            request.dropped |= request.queued | request.starting
-            request.queued, request.starting = set(), set()
+            end_as_lost(request, context.runtime.now())
             found.setdefault(rows.FINISHED + request.key, Row(rows.FINISHED + request.key, request.model_dump_json()))
     for row in found.values():
         _opened(row, Request)
@@ -123,7 +121,7 @@ def _bring_back(records: ClusterRecords, staged: dict[str, Row]) -> None:
         raise BadInput(f"The backup is damaged: the rows of {records.name} describe {cluster.spec.name}.")
     if files := staged.get(rows.FILES):
         add_missing(records.context.store, records.name, [Row(rows.FILES, files.body, files.format)])
-    ledger = records.get(rows.LEDGER, Ledger) or Ledger()
+    ledger = records.get(rows.LEDGER, Ledger) or Ledger(canary=records.canary().etag)
     records.write(
         {
             # A deletion that was under way would take the adopted VMs with it.
@@ -136,5 +134,5 @@ def _bring_back(records: ClusterRecords, staged: dict[str, Row]) -> None:
 def _opened(row: Row, shape: type[RecordT]) -> RecordT:
     try:
         return row.open(shape)
-    except ValueError:
+    except rows.UnreadableRow:
         raise BadInput(f"The backup is damaged: its row {row.key.removeprefix(rows.STAGED)} cannot be read.") from None

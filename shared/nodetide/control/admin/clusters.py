@@ -1,12 +1,14 @@
 """An admin's changes to clusters."""
 
 import hashlib
-from collections.abc import Iterator
+from collections.abc import Collection, Iterator
 from contextlib import suppress
 from datetime import timedelta
 from typing import Any
 
 from nodetide.control.admin.encrypted_files import EncryptedFiles
+from nodetide.control.cloud.groups import note_groups
+from nodetide.control.cloud.vm_spec import groups_of
 from nodetide.control.context import Context
 from nodetide.control.engine.executor import Executor
 from nodetide.control.engine.store import ClusterRecords, UnknownCluster
@@ -15,7 +17,8 @@ from nodetide.core.capacity.admission import taken_nodes
 from nodetide.core.capacity.breaker import with_a_fresh_start
 from nodetide.core.capacity.offerings import size_errors
 from nodetide.core.capacity.pool_size import surplus
-from nodetide.core.facts import HashesMissing, Released
+from nodetide.core.capacity.prices import mispriced, prices_in
+from nodetide.core.facts import HashesMissing, PricesCounted, Released
 from nodetide.core.health.drift import CurrentHashes
 from nodetide.core.reasons import clock
 from nodetide.model.api.callers import SHARED_ADMIN, Caller, Signature
@@ -68,6 +71,7 @@ def apply_cluster(
         machines = (node.machine for node in records.whole_state().nodes.values())
         executor.tell_in_batches(HashesMissing(nodes=[m.node for m in machines if m and m.recipe is None]))
     records.forget()
+    note_groups(context, given.name, groups_of(given))
 
     def attempt() -> Applied:
         ledger = records.get(rows.LEDGER, Ledger) or Ledger()
@@ -77,8 +81,12 @@ def apply_cluster(
         _check_seen(before, caller, if_match, is_new, bool(changes))
         if before is None:
             after = Cluster(spec=spec, uid=context.runtime.unique_id(), revision=0, sizes=sizes)
+            ledger = ledger.model_copy(update={"canary": records.canary().etag})
         else:
             _check_change(before, spec, ledger)
+            note_groups(context, given.name, groups_of(before.spec))
+            if prices_in(spec) != prices_in(before.spec):
+                ledger = ledger.model_copy(update={"is_repricing": True})
             after = before.model_copy(update={"spec": spec, "sizes": sizes})
         if after != before:
             after.revision += 1
@@ -91,12 +99,21 @@ def apply_cluster(
     # It may be holding nodes back that can now start.
     executor.wants_snapshot = given.head_decides and bool(applied.changes) and not applied.created
     executor.finish(reconcile_in=0)
-    state = records.whole_state()
+    revision, state = records.state().ledger.revision, records.whole_state()
+    count_new_prices(executor, state.nodes, revision)
     hashes, alive = CurrentHashes(state.cluster), [node.machine for node in state.nodes.values() if node.machine]
     applied.surplus = {machine.node for machine in alive if not state.cluster.spec.defines(machine.node)}
     applied.surplus.update(surplus(state).nodes)
     applied.outdated = {machine.node for machine in alive if hashes.changes_since(machine)} - applied.surplus
     return applied
+
+
+def count_new_prices(executor: Executor, names: Collection[str], revision: int) -> None:
+    """`names` are all the nodes that had machines when, or after, the cluster had that revision."""
+    state = executor.records.state(names)
+    executor.tell_in_batches(mispriced(state.cluster.spec, state.nodes.values()))
+    if state.ledger.is_repricing:
+        executor.tell(PricesCounted(revision=revision))
 
 
 def delete_cluster(context: Context, name: str, force: bool, if_match: str | None = None) -> None:

@@ -34,15 +34,14 @@ def up(context: Context, cluster: str, command: Up) -> Request:
         all_or_nothing=command.all_or_nothing,
     )
     executor.tell(fact)
+    request = request_of(executor.records, command.id)
     executor.finish(reconcile_in=0, focused=True)
-    request = executor.records.request(fact.request)
-    assert request is not None
     return request
 
 
 def down(context: Context, cluster: str, command: Down) -> ClusterRecords:
     executor = Executor(context, cluster)
-    _check_names(executor.records.state(command.nodes), command.nodes)
+    _check_names(executor.records, command.nodes)
     executor.tell_in_batches(Released(nodes=[*command.nodes], at=None, force=command.force))
     executor.finish(reconcile_in=0)
     return executor.records
@@ -51,7 +50,7 @@ def down(context: Context, cluster: str, command: Down) -> ClusterRecords:
 def keep(context: Context, cluster: str, command: Keep) -> ClusterRecords:
     executor = Executor(context, cluster)
     state = executor.records.state(command.nodes)
-    _check_names(state, command.nodes)
+    _check_names(executor.records, command.nodes)
     _check_all(state, command.nodes, can_be_kept, "no VM to keep, and none was kept")
     executor.tell_in_batches(Kept(nodes=[*command.nodes], until=context.runtime.now() + command.duration))
     executor.finish()
@@ -62,7 +61,7 @@ def keep(context: Context, cluster: str, command: Keep) -> ClusterRecords:
 def replace(context: Context, cluster: str, command: Replace) -> ClusterRecords:
     executor = Executor(context, cluster)
     state = executor.records.state(command.nodes)
-    _check_names(state, command.nodes)
+    _check_names(executor.records, command.nodes)
     _check_all(state, command.nodes, can_be_replaced, "no ready machine, so none was replaced")
     for pool in sorted({node.pool for node in state.nodes.values()} & state.cluster.spec.pools.keys()):
         entry = pool_obstacle(state, pool, context.runtime.now())
@@ -122,8 +121,9 @@ def _check_pool(records: ClusterRecords, pool: str, error: type[BadInput]) -> No
         raise error(f"{reason.message} {reason.advice}")
 
 
-def _check_names(state: State, names: set[str]) -> None:
-    spec = state.cluster.spec
+def _check_names(records: ClusterRecords, names: set[str]) -> None:
+    state, spec = records.state(names), records.cluster().spec
+    records.check_readable(names)
     if not names:
         raise BadInput("Name at least one node.")
     if unknown := [name for name in names if name not in state.nodes and not spec.defines(name)]:

@@ -8,9 +8,11 @@ from pydantic import ValidationError
 from nodetide.control.context import Context
 from nodetide.control.ports import Conflict
 from nodetide.control.triggers.events import open_event
+from nodetide.control.triggers.retries import NeverSucceeds
 from nodetide.model.api.views import Settled
-from nodetide.model.errors import BadInput, NotFound
+from nodetide.model.errors import NotFound
 from nodetide.model.hostlist_syntax import shortened
+from nodetide.model.messages.retried import as_retry
 from nodetide.model.messages.work import WorkMessage
 from nodetide.model.names import WORK_QUEUE
 from nodetide.model.records import rows
@@ -24,11 +26,13 @@ def replay(context: Context, ids: Sequence[str]) -> Settled:
         letter = row.open(DeadLetter)
         try:
             _check(context, letter)
-        except BadInput as error:
+        except (NeverSucceeds, rows.UnreadableRow) as error:
             refused[letter.id] = str(error)
             continue
-        context.queues.send(letter.queue, letter.body)
-        _remove(context, row)
+        context.queues.send(letter.queue, as_retry(letter.body, letter.queued_at))
+        # One that protects busy nodes stays until it has been handled.
+        if not letter.busy:
+            _remove(context, row)
         done.append(letter.id)
     return Settled(done=done, refused=refused)
 
@@ -40,7 +44,7 @@ def discard(context: Context, ids: Sequence[str]) -> Settled:
 
 
 def dead_letters(context: Context) -> list[DeadLetter]:
-    found = [row.open(DeadLetter) for row in context.history.scan(rows.NO_CLUSTER, rows.DEAD_LETTERS)]
+    found = rows.sound_records(context.history.scan(rows.NO_CLUSTER, rows.DEAD_LETTERS), DeadLetter)
     return sorted(found, key=lambda letter: letter.time)
 
 
@@ -62,7 +66,7 @@ def _check(context: Context, letter: DeadLetter) -> None:
     try:
         WorkMessage.model_validate_json(letter.body)
     except ValidationError:
-        raise BadInput(letter.cause) from None
+        raise NeverSucceeds(letter.cause) from None
 
 
 def _remove(context: Context, row: rows.Row) -> None:

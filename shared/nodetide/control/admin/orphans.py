@@ -2,21 +2,27 @@
 
 from collections.abc import Mapping, Sequence
 from contextlib import suppress
+from datetime import datetime
+from functools import partial
 
 from nodetide.control.admin.clusters import Refused
 from nodetide.control.cloud.garbage import note_orphans, sort_unrecorded
-from nodetide.control.cloud.vm_spec import NODE_TAG, POOL_TAG, groups_of, listed_in
+from nodetide.control.cloud.groups import watched_groups
+from nodetide.control.cloud.vm_spec import NODE_TAG, POOL_TAG, group_of, groups_of, is_ours, listed_in, vm_of
 from nodetide.control.context import Context
 from nodetide.control.engine.executor import Executor
+from nodetide.control.engine.store import ClusterRecords
 from nodetide.control.ports import CloudError, Group, Vm
 from nodetide.control.reports.history import archive
 from nodetide.core import reasons
 from nodetide.core.capacity.offerings import offering_like
-from nodetide.core.facts import Adopted
+from nodetide.core.facts import Adopted, OrphansAdopted
 from nodetide.model.api.views import OrphanView, Settled
 from nodetide.model.errors import NotFound
 from nodetide.model.hostlist_syntax import shortened
 from nodetide.model.names import pool_of
+from nodetide.model.records import rows
+from nodetide.model.records.cluster import Cluster, Orphans
 from nodetide.model.records.ledger import Offering, Resources
 from nodetide.model.records.nodes import Machine, MachineState
 
@@ -31,13 +37,20 @@ _OF_AN_INSTANCE = ("vm", "node", "scale_set", "instance", "instance_id")
 class Orphanage:
     """Asks Azure afresh, so that nothing is done on the word of an old alarm."""
 
-    def __init__(self, context: Context, cluster: str) -> None:
+    def __init__(self, context: Context, cluster: str, remembered: Mapping[str, Machine] | None = None) -> None:
+        """What a backup remembers of a VM, by its name in Azure, lets its agent report again."""
         self._context, self._executor = context, Executor(context, cluster)
-        self._records = self._executor.records
+        self._records, self._remembered = self._executor.records, remembered or {}
         self._found: dict[str, tuple[Group, Vm]] = {}
-        for group in sorted(groups_of(self._records.cluster().spec)):
-            _, orphans = sort_unrecorded(self._records, listed_in(context, group))
-            self._found |= {vm.name: (group, vm) for vm in orphans}
+        # Those that are on record as gone. They are shown, since Azure may refuse to delete them.
+        self._late: set[str] = set()
+        former = watched_groups(context, cluster)
+        self._has_cluster = not former or self._records.get(rows.CLUSTER, Cluster) is not None
+        present = groups_of(self._records.cluster().spec) if self._has_cluster else set()
+        for group in sorted(present | former):
+            late, orphans = sort_unrecorded(self._records, self._vms_in(group, is_former=group not in present))
+            self._found |= {vm.name: (group, vm) for vm in late + orphans}
+            self._late |= {vm.name for vm in late}
 
     def views(self) -> list[OrphanView]:
         return [
@@ -54,11 +67,14 @@ class Orphanage:
         ]
 
     def adopt(self, names: Sequence[str]) -> Settled:
-        return self._adopt(self._checked(names), {}, assume_busy=False)
+        return self._adopt(self._checked(names), assume_busy=False)
 
-    def adopt_all(self, remembered: Mapping[str, Machine]) -> Settled:
-        """For a restore. What a backup remembers of a VM lets its agent report again."""
-        return self._adopt(sorted(self._found), remembered, assume_busy=True)
+    def adopt_all(self) -> Settled:
+        """For a restore."""
+        return self._adopt(self.names(), assume_busy=True)
+
+    def names(self) -> list[str]:
+        return sorted(self._found.keys() - self._late)
 
     def delete(self, names: Sequence[str]) -> Settled:
         machines = [self._machine(*self._found[name], MachineState.GONE) for name in self._checked(names)]
@@ -67,11 +83,26 @@ class Orphanage:
         refusals = self._executor.calls.delete(machines)
         return self._settled(names, {vm: f"{why.code}: {why.message} {why.advice}" for vm, why in refusals.items()})
 
-    def _adopt(self, names: Sequence[str], remembered: Mapping[str, Machine], assume_busy: bool) -> Settled:
+    def _vms_in(self, group: Group, is_former: bool) -> list[Vm]:
+        """The list lags behind new VMs, so any that it lacks and that has a NIC or was backed up is read by name."""
+        cluster, cloud = self._records.name, self._context.cloud
+        try:
+            listed = listed_in(self._context, group)
+            parts = [part for part in cloud.parts_in(group) if is_ours(self._context, cluster, part)]
+        except CloudError as error:
+            # It may have been closed to us since, or deleted.
+            if error.reason.code == "ResourceGroupNotFound" or (is_former and error.reason.kind == "permission"):
+                return []
+            raise
+        names = {name for name, machine in self._remembered.items() if group_of(machine) == group and machine.landed_at}
+        names = names.union(filter(None, map(vm_of, parts))) - {vm.name for vm in listed}
+        return [*listed, *filter(None, self._context.runtime.each(partial(cloud.get, group), sorted(names)))]
+
+    def _adopt(self, names: Sequence[str], assume_busy: bool) -> Settled:
         refused, machines = {}, []
         for name in names:
             try:
-                machines.append(self._fit_to_adopt(*self._found[name], remembered.get(name)))
+                machines.append(self._fit_to_adopt(*self._found[name], self._remembered.get(name)))
             except Refused as refusal:
                 refused[name] = str(refusal)
         by_node = {machine.node: machine for machine in reversed(machines)}
@@ -85,6 +116,8 @@ class Orphanage:
 
     def _fit_to_adopt(self, group: Group, vm: Vm, remembered: Machine | None) -> Machine:
         cluster, machine = self._records.cluster(), self._machine(group, vm, MachineState.READY)
+        if vm.name in self._late:
+            raise Refused("It came after its machine was given up, so it serves no node.")
         if vm.scale_set:
             if remembered is None:
                 raise Refused("It is an instance of a scale set, so only a backup can say which node it is.")
@@ -135,15 +168,26 @@ class Orphanage:
     def _settled(self, names: Sequence[str], refused: dict[str, str]) -> Settled:
         done = sorted(set(names) - refused.keys())
         note_orphans(self._records, self._found.keys() - done)
-        self._executor.finish()
+        if self._has_cluster:
+            self._executor.finish()
         return Settled(done=done, refused=refused)
 
 
+def adopt_after_restore(executor: Executor, listed_at: datetime) -> None:
+    """After a sweep, which has said whether there is any."""
+    noted = executor.records.get(rows.ORPHANS, Orphans)
+    with suppress(CloudError):
+        if noted and noted.vms:
+            Orphanage(executor.context, executor.records.name).adopt_all()
+        executor.tell(OrphansAdopted(listed_at=listed_at))
+
+
 def refuse_if_any(context: Context, cluster: str) -> None:
-    """Once the cluster is gone, nothing would raise an alarm for them."""
+    """Once the cluster is gone, none could be adopted."""
+    ClusterRecords(context, cluster).cluster()
     # A subscription that can no longer be reached must not make its cluster impossible to delete.
     with suppress(CloudError):
-        if vms := ", ".join(orphan.vm for orphan in Orphanage(context, cluster).views()):
+        if vms := ", ".join(Orphanage(context, cluster).names()):
             raise Refused(
                 f"These VMs have no record, and would stay: {shortened(vms, 300)}. See `nodetide orphans {cluster}`."
             )

@@ -51,7 +51,7 @@ class Entry:
 
 def entries_between(context: Context, since: datetime, until: datetime) -> list[AuditEntry]:
     first, last = rows.AUDIT + rows.time_key(since), f"{rows.AUDIT}{rows.time_key(until)}~"
-    return [row.open(AuditEntry) for row in context.history.between(rows.NO_CLUSTER, first, last)]
+    return rows.sound_records(context.history.between(rows.NO_CLUSTER, first, last), AuditEntry)
 
 
 def _fit_to_keep(detail: str) -> str:

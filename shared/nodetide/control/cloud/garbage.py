@@ -6,60 +6,70 @@ A VM is known by its tags. A scale set is known by its name, since Azure may not
 import logging
 from collections.abc import Collection, Iterable, Iterator, Mapping, Sequence
 
-from nodetide.control.cloud.vm_spec import NODE_TAG, groupings_for, is_ours, set_of, vm_of
+from nodetide.control.cloud.groups import note_groups, watched_groups
+from nodetide.control.cloud.vm_spec import groupings_for, groups_of, is_ours, set_of, vm_of
 from nodetide.control.engine.executor import Executor
 from nodetide.control.engine.store import ClusterRecords
 from nodetide.control.ports import Group, Part, Vm
 from nodetide.control.reports.history import archived
+from nodetide.core.machines.leftovers import may_delete_late_vm, may_delete_unrecorded_set
 from nodetide.model.names import node_of
 from nodetide.model.records import rows
-from nodetide.model.records.cluster import Orphans
+from nodetide.model.records.cluster import Cluster, Orphans
+from nodetide.model.records.nodes import Node
 from nodetide.model.records.scale_sets import ScaleSet
 
 log = logging.getLogger(__name__)
 
 
 def sweep(executor: Executor, lists: Mapping[Group, list[Vm] | None]) -> bool:
-    """Returns whether nothing was left to delete, as far as Azure would say."""
+    """Returns whether nothing was left to delete, as far as Azure would say. The cluster itself may be gone."""
     context, records = executor.context, executor.records
+    cluster = records.get(rows.CLUSTER, Cluster)
+    in_use = groups_of(cluster.spec) if cluster else set()
+    # A group that has left the file may have been closed to us.
+    is_whole = not executor.calls.lacks_a_list and all(lists.get(group) is not None for group in in_use)
     listed = {group: vms for group, vms in lists.items() if vms is not None}
     late: list[tuple[Group, str]] = []
-    orphans: list[Vm] = []
+    orphans: list[str] = []
     for group, vms in listed.items():
         recorded_as_gone, unrecorded = sort_unrecorded(records, vms)
         late += [(group, vm.name) for vm in recorded_as_gone]
-        orphans += unrecorded
-    executor.calls.delete_named(late)
+        orphans += [vm.name for vm in unrecorded]
+    orphans += executor.calls.delete_named(late)
     leftovers: list[Part] = []
     for group, vms in listed.items():
-        in_use = {vm.name for vm in vms}
         parts = executor.calls.parts_in(group) or []
         ours = [part for part in parts if is_ours(context, records.name, part)]
-        leftovers += [*_spent_groupings(records, ours), *left_by_sets(executor, group, vms, parts)]
-        unused = [(part, vm) for part in ours if (vm := vm_of(part)) and vm not in in_use]
-        gone = archived(context, records.name, [vm for _, vm in unused])
-        leftovers += [part for part, vm in unused if vm in gone]
+        found = [*_spent_groupings(records, ours), *_left_by_vms(executor, vms, ours)]
+        found += _left_by_sets(executor, group, vms, parts)
+        if found or any(is_ours(context, records.name, vm) or set_of(records.name, vm.name) for vm in vms):
+            in_use.add(group)
+        leftovers += found
     executor.calls.delete_parts(leftovers)
-    if len(listed) == len(lists):
-        names = sorted(vm.name for vm in orphans)
-        if names:
-            log.error("Cluster %s has VMs without a record. See `nodetide orphans`: %s", records.name, names)
-        note_orphans(records, names)
+    note_groups(context, records.name, in_use, empty=[] if executor.calls.lacks_a_list else lists.keys() - in_use)
+    if is_whole:
+        if orphans:
+            log.error("Cluster %s has VMs without a record. See `nodetide orphans`: %s", records.name, sorted(orphans))
+        note_orphans(records, orphans)
     return not (late or leftovers or executor.calls.lacks_a_list)
+
+
+def sweep_after_deletion(executor: Executor) -> None:
+    groups = sorted(watched_groups(executor.context, executor.records.name))
+    sweep(executor, {group: executor.calls.vms_in(group) for group in groups})
 
 
 def sort_unrecorded(records: ClusterRecords, listed: Sequence[Vm]) -> tuple[list[Vm], list[Vm]]:
     """Those recorded as gone, and the orphans. For these the table was lost or restored, and jobs may run there."""
     listed = [vm for vm in listed if vm.status != "deleting"]
     ours = [vm for vm in listed if is_ours(records.context, records.name, vm) and not vm.scale_set]
-    late, unrecorded = sort_instances(records, listed)
+    late, unknown = _sort_instances(records, listed)
     # Read again: a VM may have been planned and created since these rows were read.
     records.forget()
-    nodes = records.state(vm.tags.get(NODE_TAG, "") for vm in ours).nodes.values()
-    recorded = {machine.vm for node in nodes for machine in node.machines}
-    unknown = [vm for vm in ours if vm.name not in recorded]
-    unknown += unrecorded
-    gone = archived(records.context, records.name, [vm.name for vm in unknown])
+    unrecorded = set(_unrecorded(records, [vm.name for vm in ours]))
+    unknown += [vm for vm in ours if vm.name in unrecorded]
+    gone = _deletable(records, [vm.name for vm in unknown])
     return late + [vm for vm in unknown if vm.name in gone], [vm for vm in unknown if vm.name not in gone]
 
 
@@ -70,7 +80,10 @@ def note_orphans(records: ClusterRecords, names: Iterable[str]) -> None:
         if orphans != (records.get(rows.ORPHANS, Orphans) or Orphans(vms=[])):
             records.write({rows.ORPHANS: orphans})
 
-    records.retrying(attempt)
+    if records.get(rows.CLUSTER, Cluster):
+        records.retrying(attempt)
+    else:
+        note_groups(records.context, records.name, orphans=orphans.vms)
 
 
 class KnownSets:
@@ -93,7 +106,7 @@ class KnownSets:
         return self._ended.get(name, False)
 
 
-def sort_instances(records: ClusterRecords, listed: Sequence[Vm]) -> tuple[list[Vm], list[Vm]]:
+def _sort_instances(records: ClusterRecords, listed: Sequence[Vm]) -> tuple[list[Vm], list[Vm]]:
     """Those that are recorded as gone, or whose set is, and those that no record accounts for."""
     members = {vm.name: (vm, name) for vm in listed if vm.scale_set and (name := set_of(records.name, vm.scale_set))}
     if not members:
@@ -103,50 +116,71 @@ def sort_instances(records: ClusterRecords, listed: Sequence[Vm]) -> tuple[list[
     unknown = [vm for vm, name in members.values() if name not in known.living and not known.has_ended(name)]
     if unknown := [vm for vm in unknown if is_ours(records.context, records.name, vm)]:
         records.forget()
-        adopted = {machine.instance for node in records.whole_state().nodes.values() for machine in node.machines}
+        adopted = {machine.instance for node in records.scan(rows.NODES, Node) for machine in node.machines}
         unknown = [vm for vm in unknown if vm.name not in adopted]
     bound = {vm: members[name][0] for name, vm in known.machines().items() if name in members}
     if unrecorded := _unrecorded(records, bound):
         records.forget()
         unrecorded = _unrecorded(records, unrecorded)
-    gone = archived(records.context, records.name, unrecorded)
-    return late + [bound[vm] for vm in gone], unknown + [bound[vm] for vm in unrecorded if vm not in gone]
+    gone = _deletable(records, unrecorded)
+    return late + [bound[vm] for vm in sorted(gone)], unknown + [bound[vm] for vm in unrecorded if vm not in gone]
 
 
-def left_by_sets(executor: Executor, group: Group, vms: Sequence[Vm], parts: Sequence[Part]) -> Iterator[Part]:
-    """Azure refuses to delete a NIC or a disk that is in use. A set it would delete with all its instances."""
+def _left_by_vms(executor: Executor, vms: Sequence[Vm], ours: Sequence[Part]) -> list[Part]:
+    in_use = {vm.name for vm in vms}
+    unused = [(part, vm) for part in ours if (vm := vm_of(part)) and vm not in in_use]
+    gone = archived(executor.context, executor.records.name, [vm for _, vm in unused])
+    # The list may have missed a VM that came late.
+    seen = executor.calls.look_at(list(gone.values()))
+    return [part for part, vm in unused if vm in seen and seen[vm].status == "absent"]
+
+
+def _left_by_sets(executor: Executor, group: Group, vms: Sequence[Vm], parts: Sequence[Part]) -> Iterator[Part]:
     records = executor.records
     theirs = [(part, name) for part in parts if (name := set_of(records.name, part.name))]
     if not theirs:
         return
     known, occupied = KnownSets(records), {vm.scale_set for vm in vms}
-    is_deleting = records.cluster().deleting
     in_use = {name for vm in vms for name in (vm.name.lower(), vm.nic)}
+    # A NIC's name does not say whose it is. So it is left over only if the list has all the set's instances.
+    listed = {vm.name for vm in vms}
+    settled = {name for name, found in known.living.items() if _lists_all_of(records, found, listed)}
+    cluster = records.get(rows.CLUSTER, Cluster)
+    with_parts = {name for part, name in theirs if part.kind != "scale set"}
     for part, name in theirs:
+        is_own, is_empty = is_ours(records.context, records.name, part), name not in known.living.keys() | occupied
         if part.kind != "scale set":
-            is_over = known.living[name].state == "closed" if name in known.living else known.has_ended(name)
             owner = part.name.lower() if part.kind == "nic" else "_".join(part.name.lower().split("_")[:2])
-            if is_over and owner not in in_use:
+            if owner not in in_use and (name in settled or (is_empty and (is_own or known.has_ended(name)))):
                 yield part
-        elif name not in known.living and name not in occupied and is_ours(records.context, records.name, part):
-            # Without its record, only Azure's own count shows that the list has missed no instance. A set that fell
-            # short may never count 0, and a cluster with orphans cannot be deleted.
-            seen = executor.calls.look_at_set(group, name)
-            if seen and seen.status == "ended" and (known.has_ended(name) or not seen.capacity or is_deleting):
+        elif is_empty and is_own and (seen := executor.calls.look_at_set(group, name)):
+            is_over = known.has_ended(name) or bool(cluster and cluster.deleting)
+            if may_delete_unrecorded_set(seen, is_over, has_parts=name in with_parts):
                 yield part
+
+
+def _lists_all_of(records: ClusterRecords, found: ScaleSet, listed: set[str]) -> bool:
+    unlisted = [vm for name, vm in found.instances.items() if name not in listed]
+    return found.state == "closed" and len(_unrecorded(records, unlisted)) == len(unlisted)
 
 
 def _spent_groupings(records: ClusterRecords, ours: Sequence[Part]) -> list[Part]:
     """Azure refuses to delete one that is in use, and a launch makes a missing one again."""
-    cluster = records.cluster()
-    pools = [] if cluster.deleting else cluster.spec.pools
-    wanted = {grouping.id.lower() for pool in pools for grouping in groupings_for(records.context, cluster.spec, pool)}
+    cluster, wanted = records.get(rows.CLUSTER, Cluster), set[str]()
+    if cluster and not cluster.deleting:
+        spec = cluster.spec
+        wanted = {grouping.id.lower() for pool in spec.pools for grouping in groupings_for(records.context, spec, pool)}
     return [
         part for part in ours if part.kind in ("availability set", "proximity group") and part.id.lower() not in wanted
     ]
 
 
 def _unrecorded(records: ClusterRecords, vms: Collection[str]) -> list[str]:
-    nodes = records.state(map(node_of, vms)).nodes.values()
-    recorded = {machine.vm for node in nodes for machine in node.machines}
-    return [vm for vm in vms if vm not in recorded]
+    """A row that cannot be read is taken to have its node's VM."""
+    nodes = records.nodes(map(node_of, vms)).values()
+    recorded, quarantined = {machine.vm for node in nodes for machine in node.machines}, records.quarantined()
+    return [vm for vm in vms if vm not in recorded and node_of(vm) not in quarantined]
+
+
+def _deletable(records: ClusterRecords, vms: Collection[str]) -> set[str]:
+    return {vm for vm, machine in archived(records.context, records.name, vms).items() if may_delete_late_vm(machine)}

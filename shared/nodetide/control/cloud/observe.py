@@ -4,6 +4,7 @@ from collections.abc import Sequence
 from dataclasses import dataclass, replace
 from datetime import datetime
 
+from nodetide.control.cloud.groups import watched_groups
 from nodetide.control.cloud.scale_sets import SetMaintenance
 from nodetide.control.cloud.vm_spec import group_of, groups_of
 from nodetide.control.engine.executor import Executor
@@ -39,7 +40,9 @@ def observe(executor: Executor, machines: Sequence[Machine], sets: Sequence[Scal
     calls, spec, maintenance = executor.calls, executor.records.cluster().spec, SetMaintenance(executor, sets, machines)
     groups = {group_of(machine) for machine in _watched(machines, is_full)} | maintenance.groups_to_list()
     asked_at = executor.context.runtime.now()
-    lists = {group: calls.vms_in(group) for group in sorted(groups | (groups_of(spec) if is_full else set()))}
+    if is_full:
+        groups |= groups_of(spec) | watched_groups(executor.context, spec.name)
+    lists = {group: calls.vms_in(group) for group in sorted(groups)}
     maintenance.tend(lists, asked_at)
 
     listed = {vm.name: vm for found in lists.values() for vm in found or []}
@@ -76,7 +79,8 @@ def observe_a_few(executor: Executor, machines: Sequence[Machine]) -> Observed |
 
 
 def _watched(machines: Sequence[Machine], is_full: bool) -> list[Machine]:
-    return [m for m in machines if not m.awaits_instance and (m.state in _IN_AZURES_HANDS or (is_full and m.landed_at))]
+    named = (machine for machine in machines if not machine.awaits_instance)
+    return [m for m in named if m.state in _IN_AZURES_HANDS or m.missing_since or (is_full and m.landed_at)]
 
 
 def _look_at(executor: Executor, machines: list[Machine], now: datetime) -> dict[str, Observation]:

@@ -41,7 +41,7 @@ def _change(
     for attempt in range(_ATTEMPTS):
         if attempt or row is None:
             row = context.store.read(rows.NO_CLUSTER, [key]).get(key)
-        budget, count = step(row.open(Budget) if row else None)
+        budget, count = step(row.open_if_sound(Budget) if row else None)
         if not count:
             return 0
         try:

@@ -11,6 +11,7 @@ from nodetide.control.reports.history import add_missing
 from nodetide.core import reasons
 from nodetide.core.facts import Observation
 from nodetide.core.machines.lifecycle import may_call, may_still_land
+from nodetide.core.recovery.restore import predates_restore
 from nodetide.core.scale_sets.set_facts import (
     LeftWithoutInstance,
     Listed,
@@ -20,7 +21,8 @@ from nodetide.core.scale_sets.set_facts import (
     SetsAudited,
     SetStayedSilent,
 )
-from nodetide.core.scale_sets.teardown import alarm_about, never_existed
+from nodetide.core.scale_sets.teardown import alarm_about, came_too_late, is_spent, never_existed
+from nodetide.model.names import node_of
 from nodetide.model.records import rows
 from nodetide.model.records.nodes import Machine, MachineState
 from nodetide.model.records.scale_sets import ScaleSet
@@ -29,7 +31,9 @@ from nodetide.model.records.scale_sets import ScaleSet
 class SetMaintenance:
     def __init__(self, executor: Executor, sets: Sequence[ScaleSet], machines: Sequence[Machine]) -> None:
         """The machines were read after the sets. So an instance slot with none among them has none alive."""
-        self._executor, self._sets = executor, sets
+        self._executor, ledger = executor, executor.records.state().ledger
+        self._sets = [each for each in sets if not predates_restore(ledger, each)]
+        self._distrusted = [each for each in sets if predates_restore(ledger, each)]
         self._machines_of: dict[str, list[Machine]] = defaultdict(list)
         for machine in machines:
             if machine.scale_set and machine.state is not MachineState.GONE:
@@ -48,6 +52,8 @@ class SetMaintenance:
         members: dict[str | None, list[Vm]] = defaultdict(list)
         for vm in (vm for vms in lists.values() for vm in vms or []):
             members[vm.scale_set].append(vm)
+        for found in self._distrusted:
+            self._remove(found)
         for found in self._sets:
             is_listed = lists.get(group_of(found.batch)) is not None
             if found.state != "closed":
@@ -73,7 +79,9 @@ class SetMaintenance:
             self._see_out(found)
 
     def _is_spent(self, found: ScaleSet) -> bool:
-        return found.state == "closed" and all(machine.is_leaving for machine in self._machines_of[found.name])
+        """A row that cannot be read may hold one of its machines."""
+        is_known = self._executor.records.quarantined().isdisjoint(map(node_of, found.seats))
+        return is_known and is_spent(found, self._machines_of[found.name])
 
     def _fill(self, found: ScaleSet, members: list[Vm], listed_at: datetime | None) -> None:
         executor = self._executor
@@ -99,18 +107,17 @@ class SetMaintenance:
             executor.tell(SetInspected(name=found.name, observation=seen, listed_at=listed_at, is_wanted=is_wanted))
 
     def _free_instance_slots(self, name: str, machines: list[Machine]) -> None:
-        if waiting := {machine.node for machine in machines if machine.awaits_instance}:
+        waiting = {machine.node for machine in machines if machine.awaits_instance}
+        if waiting and rows.SCALE_SETS + name not in self._executor.records.unreadable:
             found = self._executor.records.state(scale_set=name).scale_set
             if found is None or found.state == "closed":
                 self._executor.tell_in_batches(LeftWithoutInstance(name=name, nodes=[*waiting]))
 
     def _delete_unbound(self, found: ScaleSet, members: list[Vm]) -> None:
-        """Such an instance came too late. Its agent is turned away, so it has never had a job."""
-        late = [vm for vm in members if vm.name not in found.instances and vm.status != "deleting"]
+        late = [vm for vm in members if came_too_late(found, vm.name) and vm.status != "deleting"]
         self._executor.calls.delete_named([(group_of(found.batch), vm.name) for vm in late])
 
     def _see_out(self, found: ScaleSet) -> None:
-        """Any instance that the list missed is on record as leaving, so deleting the set harms no job."""
         executor, group = self._executor, group_of(found.batch)
         if found.deletion_refusal and not may_call(found, executor.context.runtime.now()):
             return
@@ -137,6 +144,10 @@ class SetMaintenance:
         records, key = self._executor.records, rows.SCALE_SETS + found.name
         kept = found.model_copy(update={"seats": [], "instances": {}})
         add_missing(records.context.history, records.name, [rows.Row(key, kept.model_dump_json())])
+        self._remove(found)
+
+    def _remove(self, found: ScaleSet) -> None:
+        records, key = self._executor.records, rows.SCALE_SETS + found.name
         records.retrying(lambda: records.write({}, [key] if records.get(key, ScaleSet) else []))
 
 

@@ -3,9 +3,8 @@
 from math import ceil
 
 from nodetide.control.cloud.garbage import KnownSets
-from nodetide.control.cloud.vm_spec import NODE_TAG, groups_of, is_ours, listed_in, set_of
+from nodetide.control.cloud.vm_spec import groups_of, set_of
 from nodetide.control.engine.executor import Executor
-from nodetide.control.ports import CloudError
 from nodetide.model.messages.work import WorkMessage
 from nodetide.model.names import WORK_QUEUE, node_of
 
@@ -26,19 +25,20 @@ def arrange_watch(executor: Executor, pages: int) -> None:
 
 
 def misses_a_vm(executor: Executor, pages: int) -> bool:
-    """Reads no node's row, and writes nothing."""
-    context, records, state = executor.context, executor.records, executor.records.state()
+    """Reads no node's row."""
+    records, state = executor.records, executor.records.state()
     expected = set[str]().union(*(pool.occupied for pool in state.ledger.pools.values()))
     groups = groups_of(state.cluster.spec)
     if not expected or max(ceil(len(expected) / _VMS_PER_PAGE), len(groups)) > pages:
         return False
     # A machine that is starting may have no VM yet.
     expected = expected.difference(*(request.starting for request in records.running_requests()))
-    try:
-        vms = [vm for group in sorted(groups) for vm in listed_in(context, group) if vm.status != "deleting"]
-    except CloudError:
+    lists = [executor.calls.vms_in(group) for group in sorted(groups)]
+    if None in lists:
         return False
-    expected -= {vm.tags.get(NODE_TAG) for vm in vms if is_ours(context, records.name, vm)}
+    vms = [vm for listed in lists for vm in listed or [] if vm.status != "deleting"]
+    # By name, or a VM that has lost its tags would start a full reconcile each time.
+    expected -= {node_of(vm.name) for vm in vms} | state.ledger.quarantined
     instances = [vm for vm in vms if vm.scale_set and set_of(records.name, vm.scale_set)]
     if not (expected and instances):
         return bool(expected)

@@ -42,7 +42,7 @@ def _keep_consoles(records: ClusterRecords, calls: Calls, machines: Sequence[Mac
 
 def _takes_a_write(records: ClusterRecords, name: str) -> bool:
     def attempt() -> bool:
-        found = records.get(rows.SCALE_SETS + name, ScaleSet)
+        found = None if rows.SCALE_SETS + name in records.unreadable else records.get(rows.SCALE_SETS + name, ScaleSet)
         if found is None:
             return False
         budget, allowed = rate_limits.spend(found.writes, "write-to-set", 1, records.context.runtime.now())

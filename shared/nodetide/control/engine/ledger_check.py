@@ -21,6 +21,9 @@ def audit(records: ClusterRecords) -> None:
     state, now = records.whole_state(), records.context.runtime.now()
     for alarm in alarms(state, now):
         log.error("Cluster %s: %s %s", records.name, alarm.message, alarm.advice)
+    if records.unreadable:
+        # The ledger still counts what those rows hold.
+        return
     ledger = true_ledger(state, running, now)
     if ledger != state.ledger and state.ledger == (before or Ledger()):
         try:

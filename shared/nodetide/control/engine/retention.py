@@ -7,6 +7,7 @@ from nodetide.control.engine.store import ClusterRecords
 from nodetide.control.ports import Conflict, in_transactions
 from nodetide.model.messages.events import MAX_CLOCK_LEAD, MAX_EVENT_AGE
 from nodetide.model.records import rows
+from nodetide.model.records.cluster import Canary
 from nodetide.model.records.nodes import Node
 from nodetide.model.records.requests import Request
 
@@ -32,14 +33,15 @@ def remove_if_empty(records: ClusterRecords) -> bool:
         state = records.whole_state()
         in_use = bool(records.running_requests() or records.context.store.keys(records.name, rows.SCALE_SETS))
         in_use |= any(node.machines for node in state.nodes.values())
-        if in_use or not state.cluster.deleting:
+        if in_use or records.unreadable or not state.cluster.deleting:
             return False
         store = records.context.store
         # The cluster's own row goes last, so that a crash leaves a cluster whose next reconcile carries on.
-        own = (rows.CLUSTER, rows.LEDGER)
+        own = (rows.CLUSTER, rows.LEDGER, rows.CANARY)
         others = [row for row in store.scan(records.name, "") if row.key not in own]
         for batch in in_transactions(others):
             store.commit(records.name, [], batch)
+        records.get(rows.CANARY, Canary)
         records.write({}, own)
         return True
 

@@ -5,36 +5,47 @@ nodes. So a request is never newer than the nodes it is judged by, and a ledger 
 """
 
 from collections.abc import Callable, Iterable, Sequence
-from datetime import datetime
+from contextlib import suppress
+from dataclasses import replace
+from datetime import datetime, timedelta
 from functools import lru_cache
 from typing import NamedTuple, TypeVar
 
 from pydantic import BaseModel
 
 from nodetide.control.context import Context
-from nodetide.control.ports import Conflict
+from nodetide.control.engine.backlog import backlog_of
+from nodetide.control.ports import Conflict, put_one
 from nodetide.control.telemetry import note_changes
 from nodetide.core.decide import decide
 from nodetide.core.facts import Fact
-from nodetide.core.state import Outcome, State
+from nodetide.core.reasons import OUTCOME_LOST
+from nodetide.core.state import Backlog, Outcome, State
 from nodetide.model.errors import NotFound, OperationFailed
+from nodetide.model.hostlist import fold
+from nodetide.model.hostlist_syntax import shortened
 from nodetide.model.names import is_name, pool_of
 from nodetide.model.records import rows
-from nodetide.model.records.cluster import Cluster, Head
+from nodetide.model.records.cluster import Canary, Cluster, Head
 from nodetide.model.records.ledger import Ledger
 from nodetide.model.records.nodes import Node
 from nodetide.model.records.requests import Request
-from nodetide.model.records.rows import RecordT, Row
+from nodetide.model.records.rows import RecordT, Row, UnreadableRow
 from nodetide.model.records.scale_sets import ScaleSet
 
 _ATTEMPTS = 40
+# One of these that cannot be read is written anew.
+_DISPOSABLE = (rows.HEAD, rows.NEXT_RECONCILE, rows.TURN, rows.ORPHANS)
+# The batches of one fact share a look at the queue.
+_BACKLOG_KEEPS = timedelta(seconds=2)
 
 Result = TypeVar("Result")
 
 
 class _Version(NamedTuple):
     etag: str | None
-    record: BaseModel
+    # None if it cannot be read.
+    record: BaseModel | None
 
 
 class UnknownCluster(NotFound):
@@ -58,6 +69,10 @@ class ClusterRecords:
         self._known: dict[str, _Version | None] = {}
         # Outlasts `forget`, so that a row which is read again unchanged is not parsed and held a second time.
         self._opened: dict[str, _Version] = {}
+        # Why each row cannot be read, of those that were tried.
+        self.unreadable: dict[str, str] = {}
+        self._canary: Row | None = None
+        self._backlog: tuple[datetime, Backlog] | None = None
 
     def cluster(self) -> Cluster:
         cluster = self.get(rows.CLUSTER, Cluster)
@@ -74,8 +89,29 @@ class ClusterRecords:
         head = self.get(rows.HEAD, Head) if cluster.spec.head_decides or cluster.spec.head_packs else None
         found = self.request(request) if request else None
         launch = self.get(rows.SCALE_SETS + scale_set, ScaleSet) if scale_set else None
-        keys = [rows.node_key(name) for name in nodes if pool_of(self.name, name)]
-        return State(cluster, ledger, head, found, {node.name: node for node in self._get_all(keys, Node)}, launch)
+        return State(cluster, ledger, head, found, self.nodes(nodes), launch, quarantined=self.quarantined())
+
+    def nodes(self, names: Iterable[str]) -> dict[str, Node]:
+        """Leaves out those that cannot be read."""
+        keys = [rows.node_key(name) for name in names if pool_of(self.name, name)]
+        return {node.name: node for node in self._get_all(keys, Node)}
+
+    def quarantined(self) -> frozenset[str]:
+        return frozenset(rows.node_in(key) for key in self.unreadable if key.startswith(rows.NODES))
+
+    def check_readable(self, names: Iterable[str]) -> None:
+        """Of nodes that have been read."""
+        if found := self.quarantined().intersection(names):
+            raise UnreadableRow(f"{shortened(fold(found))}: {self.unreadable[rows.node_key(min(found))]}", found)
+
+    def canary(self) -> Row:
+        """It is made at its first use, and always read back, since only then is its ETag spelt the same each time."""
+        while self._canary is None:
+            self._canary = self.context.store.read(self.name, [rows.CANARY]).get(rows.CANARY)
+            if self._canary is None:
+                with suppress(Conflict):
+                    put_one(self.context.store, self.name, Row(rows.CANARY, ""), Canary())
+        return self._canary
 
     def whole_state(self) -> State:
         self.state()
@@ -93,7 +129,11 @@ class ClusterRecords:
     def apply(self, fact: Fact) -> Outcome:
         def attempt() -> Outcome:
             state = self.state(fact.nodes, fact.request, fact.scale_set)
+            state = replace(state, canary=self.canary())
             outcome = decide(state, fact, self.context.runtime.now())
+            if outcome.needs_backlog:
+                # An event that is handled from here on changes its node's ETag.
+                outcome = decide(replace(state, backlog=self._recent_backlog()), fact, self.context.runtime.now())
             self._commit(outcome)
             note_changes(state, outcome)
             return outcome
@@ -110,9 +150,13 @@ class ClusterRecords:
         raise OperationFailed(f"The records of {self.name} are too busy to change. Try again.")
 
     def get(self, key: str, shape: type[RecordT]) -> RecordT | None:
-        return next(iter(self._get_all([key], shape)), None)
+        found = next(iter(self._get_all([key], shape)), None)
+        if found is None and key in self.unreadable:
+            raise UnreadableRow(self.unreadable[key])
+        return found
 
     def scan(self, prefix: str, shape: type[RecordT], written_since: datetime | None = None) -> list[RecordT]:
+        """Leaves out the rows that cannot be read."""
         found = self.context.store.scan(self.name, prefix, written_since)
         self._take(found, shape)
         return self._get_all([row.key for row in found], shape)
@@ -130,6 +174,13 @@ class ClusterRecords:
 
     def forget(self) -> None:
         self._known.clear()
+        self._canary = None
+
+    def _recent_backlog(self) -> Backlog:
+        now = self.context.runtime.now()
+        if self._backlog is None or now > self._backlog[0] + _BACKLOG_KEEPS:
+            self._backlog = now, backlog_of(self.context, self.name)
+        return self._backlog[1]
 
     def _commit(self, outcome: Outcome) -> None:
         put: dict[str, BaseModel] = {}
@@ -144,7 +195,9 @@ class ClusterRecords:
             if request.state == "running":
                 put[rows.RUNNING + request.key] = request
             else:
-                put[rows.FINISHED + request.key] = request
+                # A copy that was put back over newer rows may have brought back a request whose end is still known.
+                if not (request.reason == OUTCOME_LOST and self.get(rows.FINISHED + request.key, Request)):
+                    put[rows.FINISHED + request.key] = request
                 remove.append(rows.RUNNING + request.key)
         self.write(put | {rows.node_key(node.name): node for node in outcome.nodes}, remove)
 
@@ -159,8 +212,17 @@ class ClusterRecords:
     def _take(self, found: Iterable[Row], shape: type[BaseModel]) -> None:
         for row in found:
             if row.key not in self._opened or self._opened[row.key].etag != row.etag:
-                self._opened[row.key] = _Version(row.etag, _cluster_in(row) if shape is Cluster else row.open(shape))
+                self._opened[row.key] = _Version(row.etag, self._open(row, shape))
             self._known[row.key] = self._opened[row.key]
+
+    def _open(self, row: Row, shape: type[BaseModel]) -> BaseModel | None:
+        self.unreadable.pop(row.key, None)
+        try:
+            return _cluster_in(row) if shape is Cluster else row.open(shape)
+        except UnreadableRow as error:
+            if row.key not in _DISPOSABLE:
+                self.unreadable[row.key] = str(error)
+            return None
 
     def _etag(self, key: str) -> str | None:
         entry = self._known.get(key)

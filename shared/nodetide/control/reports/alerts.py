@@ -5,12 +5,14 @@ import logging
 from contextlib import suppress
 from datetime import timedelta
 
+from nodetide.control.cloud.groups import watch_of, watched_clusters
 from nodetide.control.context import Context
 from nodetide.control.engine.store import ClusterRecords, UnknownCluster
 from nodetide.control.ports import Conflict, Webhook, put_one
 from nodetide.control.reports.status import status_of
 from nodetide.control.triggers.poison_messages import letters_by_sender
-from nodetide.core.reports.problems import dead_letter_problem
+from nodetide.core.reasons import unreadable_rows
+from nodetide.core.reports.problems import dead_letter_problem, orphan_problem
 from nodetide.model.api.status import Problem, Topic
 from nodetide.model.errors import BadInput, OperationFailed
 from nodetide.model.reasons import Reason
@@ -34,7 +36,8 @@ def raise_alerts(context: Context, clusters: list[str]) -> None:
         log.warning("Grave problem: %s in %s. %s", problem.topic, cluster or "no cluster", problem.reason.message)
     if context.webhook is None:
         return
-    kept, now = {row.key: row for row in context.history.scan(rows.NO_CLUSTER, rows.INCIDENTS)}, context.runtime.now()
+    found, now = context.history.scan(rows.NO_CLUSTER, rows.INCIDENTS), context.runtime.now()
+    kept = {row.key: row for row in found if row.open_if_sound(Incident)}
     # All are on record before any is told, so that a webhook which is down misses none.
     for key, (cluster, problem) in present.items():
         if key not in kept:
@@ -85,6 +88,9 @@ def _present(context: Context, clusters: list[str]) -> tuple[dict[str, tuple[str
             status = status_of(ClusterRecords(context, name))
         except UnknownCluster:
             continue
+        except rows.UnreadableRow as error:
+            found.append((name, Problem(topic="stalled", reason=unreadable_rows([str(error)], ()))))
+            continue
         except Exception:
             log.exception("The problems of %s could not be read.", name)
             unread.add(name)
@@ -92,13 +98,18 @@ def _present(context: Context, clusters: list[str]) -> tuple[dict[str, tuple[str
         # A head that is yet to be set up has not fallen silent.
         skipped = "head-silent" if status.head_heard_at is None else None
         found += [(name, each) for each in status.problems if each.topic in ALERTED and each.topic != skipped]
+    for name in sorted(set(watched_clusters(context)) - set(clusters)):
+        if orphans := watch_of(context, name).orphans:
+            found.append((name, orphan_problem(name, orphans)))
     if unknown := sum(count for sender, count in letters_by_sender(context).items() if sender not in clusters):
         found.append((None, dead_letter_problem(unknown, "of no known cluster")))
     return {_key(cluster, problem): (cluster, problem) for cluster, problem in found}, unread
 
 
 def _key(cluster: str | None, problem: Problem) -> str:
-    return rows.INCIDENTS + hashlib.sha256(f"{cluster}/{problem.topic}/{problem.pool}".encode()).hexdigest()[:16]
+    # Alarms share a topic, and one must not hide the next.
+    which = problem.reason.code if problem.topic == "overdue" else problem.pool
+    return rows.INCIDENTS + hashlib.sha256(f"{cluster}/{problem.topic}/{which}".encode()).hexdigest()[:16]
 
 
 def _keep(context: Context, row: rows.Row, incident: Incident) -> rows.Row:

@@ -24,11 +24,11 @@ def archive(context: Context, cluster: str, machines: Sequence[Machine]) -> None
 def archived(context: Context, cluster: str, vms: Iterable[str]) -> dict[str, Machine]:
     # One by one: a range between two names may hold years of machines.
     found = (context.history.read(cluster, [rows.MACHINES + vm]) for vm in sorted(set(vms)) if _VM_NAME.fullmatch(vm))
-    return {machine.vm: machine for some in found for machine in (row.open(Machine) for row in some.values())}
+    return {machine.vm: machine for some in found for machine in rows.sound_records(some.values(), Machine)}
 
 
 def archived_under(context: Context, cluster: str, prefix: str) -> list[Machine]:
-    return [row.open(Machine) for row in context.history.scan(cluster, rows.MACHINES + prefix)]
+    return rows.sound_records(context.history.scan(cluster, rows.MACHINES + prefix), Machine)
 
 
 def machines_between(
@@ -38,7 +38,7 @@ def machines_between(
     context, now = records.context, records.context.runtime.now()
     # The node rows first, so that a machine which moves to the history meanwhile is not missed.
     found = [machine for node in records.scan(rows.NODES, Node) for machine in node.machines]
-    found += [row.open(Machine) for row in context.history.scan(records.name, rows.MACHINES, since)]
+    found += rows.sound_records(context.history.scan(records.name, rows.MACHINES, since), Machine)
     return [
         HistoryEntry(
             cluster=records.name,

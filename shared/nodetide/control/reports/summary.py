@@ -18,7 +18,7 @@ log = logging.getLogger(__name__)
 
 def last_summary(context: Context, cluster: str) -> Summary | None:
     row = _row_of(context, cluster)
-    return row.open(Summary) if row else None
+    return row.open_if_sound(Summary) if row else None
 
 
 def keep_summary(context: Context, state: State, read_at: datetime) -> datetime | None:

@@ -2,7 +2,7 @@
 
 import re
 from collections import defaultdict
-from collections.abc import Iterable, Sequence
+from collections.abc import Iterable, Iterator, Sequence
 from datetime import datetime
 
 from nodetide.control.cloud.calls import Calls
@@ -40,6 +40,7 @@ def why(records: ClusterRecords, subject: str) -> Why:
     state = records.state([name], rows.request_key(subject.strip()))
     if state.request:
         return _about_request(records, state.request)
+    records.check_readable([name])
     if name in state.nodes or state.cluster.spec.defines(name):
         return _about_node(records, state, name)
     if state.head and (job := _JOB.fullmatch(name)):
@@ -92,12 +93,22 @@ def _about_node(records: ClusterRecords, state: State, name: str) -> Why:
         subject=name,
         about="node",
         state="waiting" if is_waiting else shown_state(last) if last and last.state is not MachineState.GONE else "off",
-        timeline=_timeline(machines),
+        timeline=sorted([*_timeline(machines), *(_doubts(node) if node else ())], key=lambda moment: moment.time),
         tried=list(map(_attempt, machines)),
         set_aside=_back_offs(state, [pool], now),
         reason=_cause(node, last, blocked) or (reasons.out_of_service(closed) if closed else None),
         log=_log_of_failure(records, machines[-1:]),
     )
+
+
+def _doubts(node: Node) -> Iterator[Moment]:
+    for event in node.ignored:
+        times = f"its time, {clock(event.time)}, is not after that of an event on record, {clock(event.lost_to)}"
+        yield Moment(time=event.at, what=f"{node.name}: `{event.said}` ignored, since {times}")
+    if node.machine and node.machine.unconfirmed_since:
+        yield Moment(time=node.machine.unconfirmed_since, what=f"{node.name}: restored, so taken for busy")
+    if node.machine and node.machine.held_since:
+        yield Moment(time=node.machine.held_since, what=f"{node.name}: due to go, once no event can be waiting")
 
 
 def _cause(node: Node | None, last: Machine | None, blocked: BackOff | None) -> Reason | None:

@@ -12,6 +12,7 @@ from nodetide.control.schedulers.overview import machine_view
 from nodetide.control.triggers.events import asked_by
 from nodetide.core.decide import decide
 from nodetide.core.facts import Borrowed
+from nodetide.core.recovery.restore import awaits_adoption
 from nodetide.core.schedulers.lending import recall_deadline
 from nodetide.core.state import State
 from nodetide.model.api.head_views import Holding, MachineView, Planned, Progress, Recall
@@ -73,11 +74,18 @@ def recalls(records: ClusterRecords, holdings: Sequence[Holding]) -> list[Recall
         if pool_of(records.name, holding.node) in pools:
             held[holding.node].add(holding.vm)
     state, now = records.state(held) if holdings else records.whole_state(), records.context.runtime.now()
-    found = [_recall(state, name, held.get(name), now) for name in in_order(held or state.nodes)]
+    found = [
+        _recall(state, name, held.get(name), now)
+        for name in in_order(held or state.nodes)
+        if name not in state.quarantined
+    ]
     recalled = [recall for recall in found if recall]
     unaccounted = {recall.node for recall in recalled if recall.is_lost and not _is_on_record(state, recall)}
     # After the table was lost or restored, a machine that no record knows may well be running jobs.
     orphans = {orphan.node for orphan in Orphanage(records.context, records.name).views()} if unaccounted else set()
+    # An instance of a scale set does not say which node it is, and a list may still lack a VM.
+    if None in orphans or awaits_adoption(state.ledger, now):
+        orphans |= unaccounted
     return [recall for recall in recalled if recall.node not in orphans]
 
 

@@ -13,7 +13,7 @@ from nodetide.control.engine.store import ClusterRecords, UnknownCluster
 from nodetide.control.reports.logs import keep_log, log_of
 from nodetide.control.telemetry import span
 from nodetide.control.triggers.bootstrap import bootstrap_config_for
-from nodetide.core.facts import AgentEnrolled, AgentReported
+from nodetide.core.facts import AgentCalled, AgentEnrolled, AgentReported
 from nodetide.core.machines.agents import verdict_on
 from nodetide.model.api.views import Claim, Enrolment, InstanceSlot, Report, Verdict
 from nodetide.model.names import is_name, node_of
@@ -72,7 +72,8 @@ class AgentCall:
 
     def check_token(self, token: str) -> None:
         machine = self._machine()
-        has_expired = self._context.runtime.now() >= machine.boot_deadline
+        # After a gap, a machine that is still starting gets more time.
+        has_expired = not machine.is_starting and self._context.runtime.now() >= machine.boot_deadline
         if has_expired or not same_secret(token, enrolment_token(self._context, machine)):
             raise Unauthorised
 
@@ -92,6 +93,9 @@ class AgentCall:
         return Verdict(next="proceed")
 
     def bootstrap_config(self) -> BootstrapConfig:
+        # The time that it has left may have grown, by a gap.
+        if self._machine().is_starting:
+            self._executor.tell(AgentCalled(nodes=[self._node]))
         return bootstrap_config_for(self._executor.records, self._machine())
 
     def report(self, report: Report) -> Verdict:
@@ -112,6 +116,8 @@ class AgentCall:
 
     def _machine(self) -> Machine:
         node = self._executor.records.state([self._node]).nodes.get(self._node)
+        # An agent that is turned away gives up for good.
+        self._executor.records.check_readable([self._node])
         machine = node.machine_named(self._vm) if node else None
         if machine is None:
             raise Unauthorised

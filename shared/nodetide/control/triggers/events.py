@@ -3,12 +3,15 @@
 from collections.abc import Collection
 from dataclasses import replace
 from datetime import datetime
+from functools import partial
+from typing import TypedDict
 
 from nodetide.control.context import Context
 from nodetide.control.engine.executor import Executor
 from nodetide.control.engine.sending import send_reply
 from nodetide.control.telemetry import handling
-from nodetide.control.triggers.poison_messages import keep_dead_letter, kept_if_poison, sender_of
+from nodetide.control.triggers.poison_messages import busy_nodes_in
+from nodetide.control.triggers.retries import NeverSucceeds, handle_or_retry
 from nodetide.core import facts, reasons
 from nodetide.core.capacity.job_fit import fits_for
 from nodetide.core.capacity.pool_size import top_ups
@@ -18,35 +21,51 @@ from nodetide.core.schedulers.snapshots import corrections, holds_for, orders_fo
 from nodetide.model.errors import BadInput
 from nodetide.model.messages import events, signing
 from nodetide.model.messages.replies import Reply
+from nodetide.model.messages.retried import Received
 from nodetide.model.messages.terms import Terms
 from nodetide.model.names import node_of
+from nodetide.model.reasons import Reason
+from nodetide.model.records.nodes import Arrival
 from nodetide.model.records.rows import request_key
 
 
-def handle_event(context: Context, queue: str, message: bytes, delivery: int = 1) -> None:
-    """A message that can never be handled is kept and acknowledged. Any other failure is raised, for a retry."""
-    sender, received = sender_of(message), context.runtime.now()
-    with kept_if_poison(context, queue, message, sender, delivery):
-        try:
-            executor, event = open_event(context, queue, message)
-        except BadInput as error:
-            keep_dead_letter(context, queue, message, sender, str(error))
-            return
-        with handling(event, signing.note_on(message, "sent"), received):
-            if isinstance(event, events.NodeHealthEvent) and event.data.snapshot:
-                _on_snapshot(executor, event)
-            else:
-                _on_event(executor, event)
-                # Even if nothing changed: an earlier delivery may have crashed between its commit and this.
-                executor.finish(focused=isinstance(event, events.ScaleUpEvent))
+def handle_event(context: Context, queue: str, message: bytes, queued_at: datetime | None = None) -> None:
+    handle_or_retry(context, queue, message, queued_at, partial(_handle, context, queue))
 
 
 def open_event(context: Context, queue: str, message: bytes) -> tuple[Executor, events.Event]:
-    executor = Executor(context, signing.claimed_cluster(message))
-    cluster = executor.records.cluster()
-    payload = signing.verify(message, "event", *context.head_keys(cluster).values())
     try:
-        event = events.parse_event(events.read_json(payload), cluster.spec.name)
+        executor = Executor(context, signing.claimed_cluster(message))
+        payload = signing.verify(message, "event", *context.head_keys(executor.records.cluster()).values())
+    except BadInput as error:
+        raise NeverSucceeds(str(error)) from None
+    try:
+        return executor, _checked(executor, queue, payload)
+    except BadInput as error:
+        # It is the head node's own, so what it says of jobs is true.
+        raise NeverSucceeds(str(error), busy_nodes_in(message)) from None
+
+
+def _handle(context: Context, queue: str, message: Received) -> None:
+    received, sent = context.runtime.now(), signing.note_on(message.body, "sent")
+    executor, event = open_event(context, queue, message.body)
+    arrival = _arrival_of(event, sent, message.queued_at)
+    with handling(event, sent, received):
+        if isinstance(event, events.NodeHealthEvent) and event.data.snapshot:
+            return _on_snapshot(executor, event, arrival)
+        _on_event(executor, event, arrival)
+        # Even if nothing changed: an earlier delivery may have crashed between its commit and this.
+        executor.finish(focused=isinstance(event, events.ScaleUpEvent))
+        if not isinstance(event, events.ScaleUpEvent):
+            executor.records.check_readable(executor.records.quarantined() & _nodes_meant_by(event))
+
+
+def _checked(executor: Executor, queue: str, payload: bytes) -> events.Event:
+    try:
+        document = events.read_json(payload)
+        if isinstance(document, dict) and document.get("type") == events.UNSENDABLE:
+            raise NeverSucceeds(f"The head node could not send an event. {document.get('cause')}")
+        event = events.parse_event(document, executor.records.name)
     except BadInput as error:
         raise BadInput(f"The event is malformed: {error}") from None
     if event.queue != queue:
@@ -57,7 +76,19 @@ def open_event(context: Context, queue: str, message: bytes) -> tuple[Executor, 
     is_return = isinstance(event, events.ScaleDownEvent) and event.data.returned
     if named and not (is_snapshot or is_return or isinstance(event, events.ScaleUpEvent)):
         _check_names(executor, named)
-    return executor, event
+    return event
+
+
+def _arrival_of(event: events.Event, sent: float | None, queued_at: datetime | None) -> Arrival:
+    if queued_at is None:
+        return Arrival(queued_at=None)
+    # Without `sent`, an old time may only mean that the event has waited in an outbox.
+    by_sender = max(event.time.timestamp(), queued_at.timestamp() if sent is None else sent)
+    return Arrival(queued_at=queued_at, lead=round(by_sender - queued_at.timestamp(), 1))
+
+
+def _nodes_meant_by(event: events.Event) -> set[str]:
+    return event.data.named_nodes().union(map(node_of, getattr(event.data, "vms", [])))
 
 
 def asked_by(event_id: str, at: datetime, data: events.ScaleUp) -> facts.Asked:
@@ -83,53 +114,59 @@ def look_for_mass_failures(executor: Executor, names: Collection[str]) -> None:
 def _check_names(executor: Executor, named: set[str]) -> None:
     """One foreign name must not void the rest, which may say that a node is busy."""
     spec = executor.records.cluster().spec
-    if not any(map(spec.defines, named)) and not executor.records.state(named).nodes:
+    if not (any(map(spec.defines, named)) or executor.records.nodes(named) or executor.records.quarantined()):
         raise BadInput(f"The event names no node of cluster {spec.name}, but {min(named)}.")
 
 
-def _on_event(executor: Executor, event: events.Event) -> None:
-    at = event.time
+class _Heard(TypedDict):
+    at: datetime
+    arrival: Arrival
+    digest: str
+
+
+def _on_event(executor: Executor, event: events.Event, arrival: Arrival) -> None:
+    # With the time, since a script may give all its events one id.
+    at, digest = event.time, request_key(f"{event.type} {event.id} {event.time}")[:10]
+    heard = _Heard(at=at, arrival=arrival, digest=digest)
     match event.data:
         case events.ScaleUp() as data:
             executor.ask(asked_by(event.id, at, data))
         case events.ScaleDown(returned=True) as data:
-            _on_returned(executor, at, data)
+            _on_returned(executor, heard, data)
         case events.ScaleDown(nodes=nodes, force=force, closed=closed):
-            executor.tell_in_batches(facts.Released(nodes=[*nodes], at=at, force=force, closed=closed))
+            executor.tell_in_batches(facts.Released(nodes=[*nodes], force=force, closed=closed, **heard))
         case events.Failure(nodes=nodes, reason=detail, closed=closed):
             reason = reasons.reported_failed(detail)
-            executor.tell_in_batches(facts.Released(nodes=[*nodes], at=at, closed=closed, reason=reason))
+            executor.tell_in_batches(facts.Released(nodes=[*nodes], closed=closed, reason=reason, **heard))
         case events.NodeHealth(busy=busy, idle=idle, unhealthy=unhealthy, healthy=healthy, reason=detail):
             if event.data.echo:
                 send_reply(executor.records, Reply(echo=event.data.echo))
-            executor.tell_in_batches(facts.Activity(nodes=[*busy], at=at, busy=True))
-            executor.tell_in_batches(facts.Activity(nodes=[*idle], at=at, busy=False))
+            executor.tell_in_batches(facts.Activity(nodes=[*busy], busy=True, **heard))
+            executor.tell_in_batches(facts.Activity(nodes=[*idle], busy=False, **heard))
             executor.tell_in_batches(facts.Recovered(nodes=[*healthy], at=at))
             if unhealthy:
-                _on_unhealthy(
-                    executor,
-                    facts.ReportedUnhealthy(nodes=[*unhealthy], at=at, reason=reasons.reported_unhealthy(detail)),
-                )
+                _on_unhealthy(executor, heard, [*unhealthy], reasons.reported_unhealthy(detail))
 
 
-def _on_returned(executor: Executor, at: datetime, data: events.ScaleDown) -> None:
+def _on_returned(executor: Executor, heard: _Heard, data: events.ScaleDown) -> None:
     vms = set(data.vms)
     if request := executor.records.request(request_key(data.request)) if data.request else None:
         machines = (node.machine for node in executor.records.state(request.starting | request.ready).nodes.values())
         vms |= {machine.vm for machine in machines if machine and machine.request == request.key}
-    nodes = data.nodes | set(map(node_of, vms))
-    fact = facts.Returned(nodes=[*nodes], at=at, names=frozenset(data.nodes), vms=frozenset(vms), closed=data.closed)
-    executor.tell_in_batches(fact)
+    nodes, by_name = data.nodes | set(map(node_of, vms)), frozenset(data.nodes)
+    executor.tell_in_batches(
+        facts.Returned(nodes=[*nodes], names=by_name, vms=frozenset(vms), closed=data.closed, **heard)
+    )
 
 
-def _on_unhealthy(executor: Executor, fact: facts.ReportedUnhealthy) -> None:
-    executor.tell_in_batches(fact)
+def _on_unhealthy(executor: Executor, heard: _Heard, nodes: list[str], reason: Reason) -> None:
+    executor.tell_in_batches(facts.ReportedUnhealthy(nodes=nodes, at=heard["at"], reason=reason))
     look_for_mass_failures(executor, executor.records.whole_state().nodes)
-    given_up = not_spared(executor.records.state(fact.nodes), fact.nodes, fact.at)
-    executor.tell_in_batches(facts.Released(nodes=given_up, at=fact.at, reason=fact.reason))
+    given_up = not_spared(executor.records.state(nodes), nodes, heard["at"])
+    executor.tell_in_batches(facts.Released(nodes=given_up, reason=reason, **heard))
 
 
-def _on_snapshot(executor: Executor, event: events.NodeHealthEvent) -> None:
+def _on_snapshot(executor: Executor, event: events.NodeHealthEvent, arrival: Arrival) -> None:
     snapshot, records = event.data, executor.records
     before = records.state().head
     if before and event.time < before.snapshot_time:
@@ -138,7 +175,7 @@ def _on_snapshot(executor: Executor, event: events.NodeHealthEvent) -> None:
         # Jobs wait, and an admin may have had a quota raised.
         executor.read_quotas(records.cluster().spec.pools)
     records.apply(facts.HeadHeard(at=event.time, snapshot=snapshot))
-    for fact in corrections(records.state(snapshot.named_nodes()), snapshot, event.id, event.time):
+    for fact in corrections(records.state(snapshot.named_nodes()), snapshot, event.id, event.time, arrival):
         if isinstance(fact, facts.Asked):
             executor.ask(fact)
         else:

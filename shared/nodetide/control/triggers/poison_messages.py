@@ -1,94 +1,108 @@
-"""Messages that were refused or kept failing, each with its cause."""
+"""Dead letters: messages that were refused or kept failing, each with its cause."""
 
 import hashlib
 import logging
 import re
 from collections import Counter
-from collections.abc import Iterator
-from contextlib import contextmanager, suppress
+from collections.abc import Collection
+from contextlib import suppress
+from datetime import datetime
+
+from pydantic import ValidationError
 
 from nodetide.control.context import Context
-from nodetide.control.ports import Conflict, QueueUnreachable
-from nodetide.model import names
+from nodetide.control.ports import Conflict, put_one
 from nodetide.model.errors import BadInput
-from nodetide.model.messages.signing import MAX_MESSAGE_BYTES, claimed_cluster
+from nodetide.model.hostlist import expand
+from nodetide.model.messages.events import read_json
+from nodetide.model.messages.retried import Received
+from nodetide.model.messages.signing import MAX_MESSAGE_BYTES, claimed_cluster, unverified_payload
+from nodetide.model.messages.work import WorkMessage
+from nodetide.model.names import is_name
 from nodetide.model.reasons import without_secrets
 from nodetide.model.records import rows
 from nodetide.model.records.history import DeadLetter
 
 log = logging.getLogger(__name__)
 
-# `maxDequeueCount` in host.json. A Service Bus queue must allow at least as many.
-LAST_DELIVERY = 5
-
 _MAX_CAUSE_LENGTH = 1000
 _UNPRINTABLE = re.compile(r"[\x00-\x1f\x7f-\x9f\ud800-\udfff]")
-_COLLECTED_AT_ONCE = 32
-_NO_CAUSE = "No delivery of it ended well: the function died, ran out of time, or could not reach its tables."
 
 
-def keep_dead_letter(context: Context, queue: str, message: bytes, cluster: str | None, cause: str) -> None:
+def keep_dead_letter(
+    context: Context,
+    queue: str,
+    message: Received,
+    cause: str,
+    retry_at: datetime | None = None,
+    busy: Collection[str] = (),
+) -> None:
+    key, cluster = _key_of(queue, message.body), sender_of(message.body)
     letter = DeadLetter(
-        # From the content, so that a redelivery is kept once.
-        id=hashlib.sha256(queue.encode() + message).hexdigest()[:16],
+        id=key.removeprefix(rows.DEAD_LETTERS),
         time=context.runtime.now(),
         queue=queue,
         cluster=cluster,
         cause=_UNPRINTABLE.sub(" ", without_secrets(cause)[:_MAX_CAUSE_LENGTH]),
-        size=len(message),
-        body=message[:MAX_MESSAGE_BYTES].decode(errors="replace"),
+        size=len(message.body),
+        body=message.body[:MAX_MESSAGE_BYTES].decode(errors="replace"),
+        queued_at=message.queued_at,
+        retry_at=retry_at,
+        busy=set(busy),
     )
     log.warning("Dead-lettered message %s on %s: %s", letter.id, queue, letter.cause, extra={"cluster": cluster})
-    key = rows.DEAD_LETTERS + letter.id
     # Written over an earlier one, so that a replay which is still under way cannot remove it.
     for _ in range(2):
-        earlier = context.history.read(rows.NO_CLUSTER, [key]).get(key)
+        row = context.history.read(rows.NO_CLUSTER, [key]).get(key)
+        earlier = row.open_if_sound(DeadLetter) if row else None
+        if earlier and earlier.retry_at and retry_at:
+            letter.time, letter.retry_at = earlier.time, max(earlier.retry_at, retry_at)
         with suppress(Conflict):
-            context.history.commit(
-                rows.NO_CLUSTER, [rows.Row(key, letter.model_dump_json(), etag=earlier.etag if earlier else None)]
-            )
+            put_one(context.history, rows.NO_CLUSTER, row or rows.Row(key, ""), letter)
             return
 
 
-@contextmanager
-def kept_if_poison(context: Context, queue: str, message: bytes, cluster: str | None, delivery: int) -> Iterator[None]:
-    """The transport would dead-letter the message too, but without the cause."""
-    try:
-        yield
-    except Exception as error:
-        if delivery < LAST_DELIVERY:
-            raise
-        log.exception("A message on %s failed on its last delivery.", queue)
-        cause = f"It failed {delivery} times. Last: {type(error).__name__}: {error}"
-        keep_dead_letter(context, queue, message, cluster, cause)
-
-
-def collect_given_up(context: Context) -> None:
-    """Moves messages from the transport's own poison or dead-letter queues to our list."""
-
-    def collect(queue: str) -> None:
-        try:
-            while deliveries := context.queues.receive_given_up(queue, _COLLECTED_AT_ONCE):
-                for delivery in deliveries:
-                    cause = f"{_NO_CAUSE} {delivery.given_up_for or ''}".strip()
-                    keep_dead_letter(context, queue, delivery.body, sender_of(delivery.body), cause)
-                    delivery.complete()
-        except QueueUnreachable as error:
-            log.warning("%s", error)
-
-    context.runtime.each(collect, (*names.EVENT_QUEUES, names.WORK_QUEUE))
+def forget_dead_letter(context: Context, queue: str, body: bytes) -> None:
+    """Its message has been handled after all."""
+    if row := context.history.read(rows.NO_CLUSTER, [key := _key_of(queue, body)]).get(key):
+        with suppress(Conflict):
+            context.history.commit(rows.NO_CLUSTER, [], [row])
 
 
 def sender_of(message: bytes) -> str | None:
     with suppress(BadInput):
         return claimed_cluster(message)
+    with suppress(ValidationError):
+        return name if is_name(name := WorkMessage.model_validate_json(message).cluster) else None
     return None
 
 
+def busy_nodes_in(message: bytes) -> set[str]:
+    """As far as that can be made out. A snapshot's do not count, since the next one says it again."""
+    with suppress(BadInput, LookupError, TypeError, AttributeError):
+        data = read_json(unverified_payload(message), last_wins=True)["data"]
+        return set() if data.get("snapshot") else expand(data["busy"])
+    return set()
+
+
 def letters_by_sender(context: Context) -> Counter[str | None]:
-    """A letter's key follows from its content, so each is read only once."""
+    return Counter(_senders(context).values())
+
+
+def letters_of(context: Context, cluster: str) -> list[DeadLetter]:
+    keys = [key for key, sender in _senders(context).items() if sender == cluster]
+    return rows.sound_records(context.history.read(rows.NO_CLUSTER, keys).values(), DeadLetter) if keys else []
+
+
+def _senders(context: Context) -> dict[str, str | None]:
+    """By each letter's key. That follows from its content, so each is read only once."""
     keys = context.history.keys(rows.NO_CLUSTER, rows.DEAD_LETTERS)
     if unread := [key for key in keys if key not in context.senders]:
-        found = context.history.read(rows.NO_CLUSTER, unread)
-        context.senders.update((key, row.open(DeadLetter).cluster) for key, row in found.items())
-    return Counter(context.senders[key] for key in keys if key in context.senders)
+        found = rows.sound_records(context.history.read(rows.NO_CLUSTER, unread).values(), DeadLetter)
+        context.senders.update((rows.DEAD_LETTERS + letter.id, letter.cluster) for letter in found)
+    return {key: context.senders[key] for key in keys if key in context.senders}
+
+
+def _key_of(queue: str, body: bytes) -> str:
+    """From the content, so that a redelivery is kept once."""
+    return rows.DEAD_LETTERS + hashlib.sha256(queue.encode() + body).hexdigest()[:16]

@@ -3,12 +3,13 @@
 import logging
 
 from nodetide.control.api.idempotency import remove_old_idempotency_records
+from nodetide.control.cloud.groups import watched_clusters
 from nodetide.control.cloud.watch import pages_for_each
 from nodetide.control.context import Context
 from nodetide.control.engine.executor import Executor
 from nodetide.control.engine.retention import remove_expired
 from nodetide.control.reports.alerts import raise_alerts
-from nodetide.control.triggers.poison_messages import collect_given_up
+from nodetide.control.triggers.retries import collect_given_up, retry_dead_letters
 from nodetide.model.messages.work import WorkMessage
 from nodetide.model.names import WORK_QUEUE
 from nodetide.model.records import rows
@@ -22,6 +23,8 @@ def reconcile_clusters(context: Context) -> None:
     for name in clusters:
         message = WorkMessage(cluster=name, reconcile=True, watch_next=pages_for_each(len(clusters)))
         context.queues.send(WORK_QUEUE, message.model_dump_json())
+    for name in sorted(set(watched_clusters(context)) - set(clusters)):
+        context.queues.send(WORK_QUEUE, WorkMessage(cluster=name, reconcile=True).model_dump_json())
 
 
 def reap_requests(context: Context) -> None:
@@ -32,8 +35,12 @@ def reap_requests(context: Context) -> None:
             _reap(Executor(context, name))
         except Exception:
             log.exception("Reaping %s failed. Going on with the other clusters.", name)
-    collect_given_up(context)
-    raise_alerts(context, clusters)
+    try:
+        # First, so that a message which the next steps deliver raises no alert.
+        raise_alerts(context, clusters)
+    finally:
+        collect_given_up(context)
+        retry_dead_letters(context)
     if context.runtime.now().minute == 0:
         remove_old_idempotency_records(context)
 

@@ -1,13 +1,15 @@
 """A reconcile moves everything in one cluster forward. It is also all the crash recovery that there is."""
 
 from collections.abc import Collection
-from contextlib import suppress
 from dataclasses import replace
 from datetime import datetime, timedelta
+from functools import partial
 
 from pydantic import ValidationError
 
-from nodetide.control.cloud.garbage import sweep
+from nodetide.control.admin.clusters import count_new_prices
+from nodetide.control.admin.orphans import adopt_after_restore
+from nodetide.control.cloud.garbage import sweep, sweep_after_deletion
 from nodetide.control.cloud.observe import Observed, observe, observe_a_few
 from nodetide.control.cloud.watch import arrange_watch, misses_a_vm
 from nodetide.control.context import Context
@@ -19,7 +21,7 @@ from nodetide.control.reports.history import archive
 from nodetide.control.reports.summary import keep_summary
 from nodetide.control.telemetry import span
 from nodetide.control.triggers.events import look_for_mass_failures
-from nodetide.control.triggers.poison_messages import keep_dead_letter, kept_if_poison
+from nodetide.control.triggers.retries import NeverSucceeds, handle_or_retry
 from nodetide.control.turns import LARGE, machines_in, turn_among_workers
 from nodetide.control.turnstile import Turnstile
 from nodetide.core import facts
@@ -28,9 +30,11 @@ from nodetide.core.facts import MAX_NODES_PER_FACT
 from nodetide.core.health.drift import outdated_to_replace, successors
 from nodetide.core.health.unhealthy import due_for_replacement
 from nodetide.core.pacing import SHORTEST_PAUSE, seconds_to_next_reconcile
+from nodetide.core.recovery.restore import awaits_adoption
 from nodetide.model.hostlist import in_order
+from nodetide.model.messages.retried import Received
 from nodetide.model.messages.work import WorkMessage
-from nodetide.model.names import WORK_QUEUE
+from nodetide.model.names import WORK_QUEUE, is_name
 from nodetide.model.records import rows
 from nodetide.model.records.nodes import MachineState
 from nodetide.model.records.requests import Request
@@ -42,27 +46,38 @@ _LONGEST_WAIT_FOR_SUMMARY = timedelta(minutes=10)
 _LONGEST_WAIT_FOR_A_TURN = timedelta(minutes=1)
 
 
-def handle_work(context: Context, message: bytes, delivery: int = 1, turnstile: Turnstile | None = None) -> None:
+def handle_work(
+    context: Context, message: bytes, queued_at: datetime | None = None, turnstile: Turnstile | None = None
+) -> None:
+    handle_or_retry(context, WORK_QUEUE, message, queued_at, partial(_handle, context, turnstile or Turnstile()))
+
+
+def _handle(context: Context, turnstile: Turnstile, message: Received) -> None:
     try:
-        work = WorkMessage.model_validate_json(message)
+        work = WorkMessage.model_validate_json(message.body)
     except ValidationError:
-        keep_dead_letter(context, WORK_QUEUE, message, None, "The message is malformed: it is not a work item.")
-        return
-    # A reconcile may outlive its cluster.
-    with kept_if_poison(context, WORK_QUEUE, message, work.cluster, delivery), suppress(UnknownCluster):
-        if work.watch_next:
-            arrange_watch(Executor(context, work.cluster), work.watch_next)
-        if work.watch:
-            if not misses_a_vm(Executor(context, work.cluster), work.watch):
-                return
-            work = WorkMessage(cluster=work.cluster, reconcile=True)
-        with (turnstile or Turnstile()).turn(work.cluster, work.reconcile, context.runtime.now()) as turn:
-            if turn:
-                with span("pass", cluster=work.cluster):
-                    _run(Executor(context, work.cluster), work)
-        if turn and turn.turned_away:
-            again = WorkMessage(cluster=work.cluster, reconcile=any(turn.turned_away))
-            context.queues.send(WORK_QUEUE, again.model_dump_json())
+        raise NeverSucceeds("The message is malformed: it is not a work item.") from None
+    try:
+        _look_after(context, turnstile, work)
+    except UnknownCluster:
+        if work.reconcile and is_name(work.cluster):
+            sweep_after_deletion(Executor(context, work.cluster))
+
+
+def _look_after(context: Context, turnstile: Turnstile, work: WorkMessage) -> None:
+    if work.watch_next:
+        arrange_watch(Executor(context, work.cluster), work.watch_next)
+    if work.watch:
+        if not misses_a_vm(Executor(context, work.cluster), work.watch):
+            return
+        work = WorkMessage(cluster=work.cluster, reconcile=True)
+    with turnstile.turn(work.cluster, work.reconcile, context.runtime.now()) as turn:
+        if turn:
+            with span("pass", cluster=work.cluster):
+                _run(Executor(context, work.cluster), work)
+    if turn and turn.turned_away:
+        again = WorkMessage(cluster=work.cluster, reconcile=any(turn.turned_away))
+        context.queues.send(WORK_QUEUE, again.model_dump_json())
 
 
 def maintain(executor: Executor, names: Collection[str], running: Collection[str]) -> list[str]:
@@ -118,9 +133,7 @@ def _run_focused_pass(executor: Executor) -> bool:
     is_well = all(
         m.is_starting or m.state is MachineState.READY for node in state.nodes.values() for m in node.machines
     )
-    executor.finish(
-        seconds_to_next_reconcile(state, running, now(), seen.is_creating), focused=bool(running) and is_well
-    )
+    _finish(executor, seconds_to_next_reconcile(state, running, now(), seen.is_creating), bool(running) and is_well)
     return True
 
 
@@ -129,19 +142,25 @@ def _look_around(executor: Executor, is_full: bool) -> tuple[list[str], Observed
     records, now = executor.records, executor.context.runtime.now
     sets = records.scan(rows.SCALE_SETS, ScaleSet)
     read_at, state = now(), records.whole_state()
+    if records.unreadable or state.ledger.unreadable:
+        executor.tell(facts.RowsRead(unreadable=records.unreadable))
+        state = replace(state, ledger=records.state().ledger)
     metered_until = keep_summary(executor.context, state, read_at)
     alive = [node for node in state.nodes.values() if node.machines or node.search or node.awaits_successor]
     # A cluster's last look at Azure, before it is removed.
     is_full |= records.cluster().deleting and not alive
+    is_full |= awaits_adoption(state.ledger, read_at)
     seen = observe(executor, [machine for node in alive for machine in node.machines], sets, is_full)
     return [node.name for node in alive], seen, metered_until or read_at - _LONGEST_WAIT_FOR_SUMMARY
 
 
 def _reconcile(executor: Executor, is_full: bool) -> None:
     records, now = executor.records, executor.context.runtime.now
-    records.state()
+    executor.tell(facts.ReconcileBegan())
+    began_at, revision = now(), records.state().ledger.revision
     keys = [request.key for request in records.running_requests()]
     names, seen, metered_until = _look_around(executor, is_full)
+    count_new_prices(executor, names, revision)
     executor.tell_in_batches(
         facts.Inspected(nodes=names, observations=seen.observations, running_requests=frozenset(keys))
     )
@@ -159,13 +178,20 @@ def _reconcile(executor: Executor, is_full: bool) -> None:
     if seen.is_whole:
         audit(records)
         is_clean = sweep(executor, seen.lists)
+        if records.state().ledger.adopting_since and not executor.calls.lacks_a_list:
+            adopt_after_restore(executor, began_at)
     if not (records.cluster().deleting and is_clean and remove_if_empty(records)):
         pause = seconds_to_next_reconcile(records.state(names), _still_running(executor, keys), now(), seen.is_creating)
         if records.cluster().deleting or seen.has_moving_set:
             longest = _PAUSE_FOR_A_SET if seen.has_moving_set else _PAUSE_WHILE_DELETING
             pause = min(pause or longest, longest)
         # What changed may have freed a node to idle out, or capacity for a request.
-        executor.finish(SHORTEST_PAUSE if executor.has_changed_rows else pause)
+        _finish(executor, SHORTEST_PAUSE if executor.has_changed_rows else pause)
+
+
+def _finish(executor: Executor, next_in: float | None, focused: bool = False) -> None:
+    executor.tell(facts.ReconcileEnded(next_in=next_in))
+    executor.finish(next_in, focused)
 
 
 def _still_running(executor: Executor, keys: list[str]) -> list[Request]:

@@ -97,8 +97,13 @@ def fits_now(draft: Draft, resources: Resources) -> bool:
 
 def is_over_a_limit(spec: ClusterSpec, ledger: Ledger, pool: str) -> bool:
     """As after a limit was lowered. A machine that goes would then get no successor."""
-    limits = _limits(spec.limits, _promised(ledger))
-    return any(limit.left < 0 for limit in limits) or free_slots(spec, ledger, pool) < 0
+    return is_overbooked(spec, ledger) or free_slots(spec, ledger, pool) < 0
+
+
+def is_overbooked(spec: ClusterSpec, ledger: Ledger) -> bool:
+    if spec.limits.max_cores is None and spec.limits.max_hourly_cost is None:
+        return False
+    return any(limit.left < 0 for limit in _limits(spec.limits, _promised(ledger)))
 
 
 def limits_left(limits: Limits, ledger: Ledger) -> Iterator[Limit]:

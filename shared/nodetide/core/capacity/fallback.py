@@ -1,11 +1,12 @@
 """Finding a node its machine, from one offering to the next."""
 
 from nodetide.core import reasons
-from nodetide.core.capacity.admission import admit, drop_reservation, fits_now, reservation_for
+from nodetide.core.capacity.admission import admit, drop_reservation, fits_now, is_overbooked, reservation_for
 from nodetide.core.capacity.back_off import awaits_probe, back_off, obstacle
 from nodetide.core.capacity.job_fit import admit_together, awaits_quota
 from nodetide.core.capacity.offerings import is_large_enough, offerings_of
 from nodetide.core.machines.lifecycle import may_still_land, plan, retire, write_off
+from nodetide.core.recovery.restore import awaits_adoption
 from nodetide.core.state import Draft
 from nodetide.model.reasons import Reason
 from nodetide.model.records.ledger import Reservation
@@ -30,6 +31,8 @@ def secure_reservation(draft: Draft, node: Node, search: Search) -> Reason | Non
 
 def plan_if_clear(draft: Draft, node: Node, search: Search) -> bool:
     """A node with a reservation may still have to wait: for a deletion, a probe, or its job's other nodes."""
+    if draft.ledger.is_repricing or awaits_adoption(draft.ledger, draft.now):
+        return False
     reservation = reservation_for(draft.ledger, node.name)
     if (
         reservation is None
@@ -87,5 +90,6 @@ def still_holds(draft: Draft, reservation: Reservation, search: Search) -> bool:
     return (
         reservation.offering in offerings_of(draft.cluster, reservation.pool)
         and is_large_enough(draft.cluster, draft.head, reservation.pool, reservation.offering)
+        and not is_overbooked(draft.spec, draft.ledger)
         and not obstacle(draft, reservation.pool, reservation.offering, draft.now, search.since)
     )

@@ -21,7 +21,8 @@ def kept_nodes(spec: ClusterSpec, pool: str) -> list[str]:
 
 def shortfall(spec: ClusterSpec, ledger: Ledger, head: Head | None, pool: str) -> int:
     if spec.head_decides:
-        return len(set(kept_nodes(spec, pool)) - taken_nodes(ledger, pool) - (head.unavailable if head else set()))
+        barred = ledger.quarantined | (head.unavailable if head else set())
+        return len(set(kept_nodes(spec, pool)) - taken_nodes(ledger, pool) - barred)
     limits, counts, free = spec.pools[pool], ledger.of_pool(pool), free_slots(spec, ledger, pool)
     staying = limits.max - free - len(counts.draining) - counts.extra_draining
     return max(min(limits.min - staying, free), 0) if free >= limits.fewest_slots else 0

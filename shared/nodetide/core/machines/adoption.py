@@ -3,6 +3,7 @@
 from nodetide.core.capacity.admission import drop_reservation
 from nodetide.core.facts import Adopted
 from nodetide.core.machines.lifecycle import count_in, move
+from nodetide.core.recovery.restore import assume_a_job
 from nodetide.core.state import Draft
 from nodetide.model.records.nodes import Machine, MachineState
 
@@ -23,8 +24,8 @@ def _adopt(draft: Draft, machine: Machine, assume_busy: bool) -> None:
     node.wanted, node.lost, node.reason, node.search = True, False, None, None
     node.awaits_successor = False
     node.last_vm, node.last_ready_at, node.idle_since = machine.vm, draft.now, draft.now
-    # A scheduler that borrows never says that a node is idle. The loan protects its jobs.
-    node.busy |= assume_busy and not draft.spec.head_borrows
+    if assume_busy:
+        assume_a_job(draft, node, machine, draft.now)
     # What the scheduler said of the node before is about some other machine.
     node.as_of = max(draft.now, node.as_of or draft.now)
     drop_reservation(draft.ledger, node.name)
@@ -34,3 +35,4 @@ def _adopt(draft: Draft, machine: Machine, assume_busy: bool) -> None:
         node.wanted = False
     else:
         machine.closed = False
+    draft.tell_head()

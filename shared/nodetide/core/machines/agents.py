@@ -6,11 +6,12 @@ from nodetide.core import reasons
 from nodetide.core.actions import Tell
 from nodetide.core.capacity.back_off import note_provisioned
 from nodetide.core.capacity.breaker import note_booted
-from nodetide.core.facts import AgentEnrolled, AgentReported
+from nodetide.core.facts import AgentCalled, AgentEnrolled, AgentReported
 from nodetide.core.health.unhealthy import mark_unhealthy, recover
 from nodetide.core.machines.launch import note_landed
 from nodetide.core.machines.lifecycle import move, write_off
 from nodetide.core.machines.release import release, wind_down
+from nodetide.core.recovery.gaps import restart_boot_timeout
 from nodetide.core.schedulers.snapshots import HEAD_SILENT_AFTER, is_head_silent, order_about
 from nodetide.core.state import Draft
 from nodetide.model.api.views import Report, Verdict
@@ -34,6 +35,11 @@ def on_enrolled(draft: Draft, fact: AgentEnrolled) -> None:
         note_provisioned(draft, machine)
     if draft.spec.head_decides and not machine.closed:
         draft.actions.append(Tell(order_about("address", machine)))
+
+
+def on_called(draft: Draft, fact: AgentCalled) -> None:
+    if machine := draft.node(fact.nodes[0]).machine:
+        restart_boot_timeout(draft, machine)
 
 
 def on_reported(draft: Draft, fact: AgentReported) -> None:
@@ -60,6 +66,9 @@ def on_reported(draft: Draft, fact: AgentReported) -> None:
         recover(draft, machine)
     elif report.status == "ready" and not _waits_for_head(draft, machine):
         move(draft, machine, MachineState.READY)
+        if machine.unconfirmed_since and not machine.terms.lend:
+            # It was really still booting, so it has had no job.
+            machine.unconfirmed_since, node.busy = None, False
         node.idle_since, node.unreturned = draft.now, None
         # A head gives better proof, once the daemon has joined.
         if is_head_silent(draft.head, draft.now):

@@ -8,6 +8,7 @@ from nodetide.core.capacity.admission import drop_reservation
 from nodetide.core.capacity.back_off import end_probe, note_gone, send_as_probe
 from nodetide.core.capacity.breaker import note_boot_failure
 from nodetide.core.capacity.quotas import count_vm
+from nodetide.core.recovery.gaps import expect_heartbeat
 from nodetide.core.schedulers.name_reuse import note_loss
 from nodetide.core.state import Draft
 from nodetide.model.reasons import Reason
@@ -19,7 +20,7 @@ from nodetide.model.records.scale_sets import ScaleSet
 LEGAL_MOVES: dict[S, set[S]] = {
     S.PLANNED: {S.LAUNCHING, S.BOOTING, S.DELETING},  # booting: an earlier call landed after all
     S.LAUNCHING: {S.PLANNED, S.BOOTING, S.DELETING},  # planned: the call is to be made again
-    S.BOOTING: {S.READY, S.KEPT, S.DELETING},
+    S.BOOTING: {S.READY, S.DRAINING, S.KEPT, S.DELETING},  # draining: it is said to have a job
     S.READY: {S.DRAINING, S.KEPT, S.DELETING},
     S.DRAINING: {S.READY, S.KEPT, S.DELETING},  # ready: the node is wanted again
     S.KEPT: {S.DRAINING, S.DELETING},
@@ -66,6 +67,7 @@ def plan(draft: Draft, node: Node, reservation: Reservation, search: Search) -> 
         )
     )
     send_as_probe(draft, node.machines[-1])
+    expect_heartbeat(draft)
     node.awaits_successor, node.last_request = False, reservation.request
     node.last_vm, node.last_ready_at, node.search = node.machines[-1].vm, None, None
     if node.busy_as_of is not None and node.busy_as_of < search.asked_at:
@@ -93,7 +95,7 @@ def move(draft: Draft, machine: Machine, to: S) -> None:
         pool.given_up_ill = [*pool.given_up_ill, draft.now][-_REMEMBERED_UNHEALTHY:]
     if to is S.READY:
         pool.unreplaced.discard(machine.node)
-    if to in (S.KEPT, S.DELETING):
+    if to in (S.KEPT, S.DELETING) or (machine.state, to) == (S.BOOTING, S.DRAINING):
         end_probe(draft, machine)
     if to in OUT_OF_SERVICE:
         pool.draining.add(machine.node)
@@ -123,7 +125,7 @@ def retire(draft: Draft, node: Node, reason: Reason | None) -> None:
     machine.reason = reason or machine.reason
     if machine.landed_at and machine.reason and machine.reason.kind == "boot":
         note_boot_failure(draft, machine, machine.reason)
-    machine.no_call_before = None
+    machine.no_call_before = machine.held_since = None
     if machine.lent and S.READY in machine.timeline:
         node.unreturned = Loss(vm=machine.vm, at=draft.now)
         if machine.terms.lend:
@@ -131,9 +133,9 @@ def retire(draft: Draft, node: Node, reason: Reason | None) -> None:
     move(draft, machine, S.DELETING)
     if machine.landed_at is None and not (machine.open_leases or machine.awaits_instance):
         move(draft, machine, S.GONE)
-    if node.busy and node.busy_as_of:
+    if node.busy:
         # A duplicate of the last report must not mark the next machine busy.
-        node.busy, node.busy_as_of = False, node.busy_as_of + TICK
+        node.busy, node.busy_as_of = False, node.busy_as_of and node.busy_as_of + TICK
 
 
 def write_off(draft: Draft, node: Node, reason: Reason | None) -> None:

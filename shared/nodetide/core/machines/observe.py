@@ -11,6 +11,7 @@ from nodetide.core.health.drift import CurrentHashes
 from nodetide.core.machines.launch import note_landed
 from nodetide.core.machines.lifecycle import may_call, may_still_land, move, write_off
 from nodetide.core.machines.timeouts import enforce_deadlines
+from nodetide.core.recovery.gaps import may_have_a_job
 from nodetide.core.state import Draft
 from nodetide.model.reasons import Reason
 from nodetide.model.records.nodes import Machine, Node
@@ -22,6 +23,8 @@ _DELETE_AGAIN_AFTER = timedelta(seconds=15)
 _LIST_LAG = timedelta(seconds=10)
 # Function instances do not share a clock.
 _CLOCK_SLACK = timedelta(milliseconds=500)
+# One 404 is no proof that a VM has vanished.
+SECOND_READ_AFTER = timedelta(seconds=3)
 
 
 def needs_point_read(machine: Machine, listed: Observation | None, now: datetime) -> bool:
@@ -69,12 +72,17 @@ def _believe(draft: Draft, node: Node, machine: Machine, seen: Observation) -> N
             # The same name and body again, so at most one VM can come of it.
             move(draft, machine, S.PLANNED)
         elif machine.landed_at and _asked_after_landing(machine, seen):
-            write_off(draft, node, _why_vanished(machine))
-    elif seen.status != "foreign":
+            if machine.missing_since is None:
+                machine.missing_since = draft.now
+            elif seen.asked_at >= machine.missing_since + SECOND_READ_AFTER:
+                write_off(draft, node, _why_vanished(machine))
+        return
+    machine.missing_since, machine.is_untagged = None, seen.status == "foreign"
+    if not machine.is_untagged:
         note_landed(draft, machine)
         if seen.status == "present" and machine.is_starting:
             note_provisioned(draft, machine)
-        elif seen.status == "failed" and machine.is_starting and not node.busy:
+        elif seen.status == "failed" and machine.is_starting and not may_have_a_job(node):
             fail_over(draft, node, machine, seen.error or reasons.VM_FAILED)
         elif seen.status == "stopped" and _was_stopped_in_service(machine, seen):
             write_off(draft, node, reasons.VM_STOPPED)
@@ -94,9 +102,10 @@ def _see_out(draft: Draft, machine: Machine, seen: Observation) -> None:
         if not may_still_land(machine, seen.asked_at) and _asked_after_landing(machine, seen):
             move(draft, machine, S.GONE)
     elif seen.status == "foreign":
-        machine.reason = reasons.NOT_OURS
-        move(draft, machine, S.GONE)
+        machine.is_untagged, machine.deletion_refusal = True, reasons.NOT_OURS
     else:
+        if machine.is_untagged:
+            machine.is_untagged, machine.deletion_refusal = False, None
         note_landed(draft, machine)
         if seen.status != "deleting" and may_call(machine, draft.now):
             machine.no_call_before = draft.now + _DELETE_AGAIN_AFTER

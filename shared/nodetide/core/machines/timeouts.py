@@ -8,9 +8,9 @@ and LSF by returning the host. Each of these ends in `release.wind_down`.
 from datetime import datetime
 
 from nodetide.core import reasons
-from nodetide.core.machines.lifecycle import write_off
 from nodetide.core.machines.registration import stop_waiting
 from nodetide.core.machines.release import end_keeping, release, wind_down
+from nodetide.core.recovery.gaps import is_caught_up, restart_boot_timeout
 from nodetide.core.schedulers.snapshots import is_head_silent
 from nodetide.core.state import Draft
 from nodetide.model.config.cluster import ClusterSpec
@@ -26,25 +26,31 @@ def idle_deadline(spec: ClusterSpec, node: Node) -> datetime | None:
 
 
 def enforce_deadlines(draft: Draft, node: Node, machine: Machine, running: frozenset[str]) -> None:
-    idle_until = idle_deadline(draft.spec, node)
     if is_head_silent(draft.head, draft.now) and not machine.reason:
         stop_waiting(draft, node, machine)
-    if machine.is_starting and draft.now >= machine.boot_deadline and not _may_run_a_job(node, machine):
+    restart_boot_timeout(draft, machine)
+    # It stays held only if something is still due.
+    held_since, machine.held_since = machine.held_since, None
+    _give_up_if_due(draft, node, machine, running)
+    machine.held_since = machine.held_since and (held_since or machine.held_since)
+
+
+def _give_up_if_due(draft: Draft, node: Node, machine: Machine, running: frozenset[str]) -> None:
+    idle_until = idle_deadline(draft.spec, node)
+    if machine.is_starting and draft.now >= machine.boot_deadline:
         timeout = reasons.BOOT_TIMEOUT if machine.state is S.BOOTING else reasons.LAUNCH_TIMEOUT
-        write_off(draft, node, machine.reason or timeout)
+        release(draft, node, machine.reason or timeout)
     elif machine.state is S.KEPT and (draft.cluster.deleting or draft.now >= (machine.kept_until or draft.now)):
         end_keeping(draft, machine)
         wind_down(draft, node)
-    elif node.wanted and draft.cluster.deleting:
+    elif not node.wanted:
+        wind_down(draft, node)
+    elif draft.cluster.deleting:
         release(draft, node, reasons.CLUSTER_DELETING)
-    elif node.wanted and not draft.spec.defines(node.name):
+    elif not draft.spec.defines(node.name):
         release(draft, node, reasons.undefined_node(draft.spec, node.name))
     # The first nodes of a request wait for its last.
     elif idle_until and draft.now >= idle_until and machine.request not in running:
-        pool = draft.pool(node.pool)
-        if pool.in_service - machine.offering.slots >= draft.spec.pools[node.pool].min:
+        is_spare = draft.pool(node.pool).in_service - machine.offering.slots >= draft.spec.pools[node.pool].min
+        if is_spare and is_caught_up(draft, machine):
             release(draft, node, None)
-
-
-def _may_run_a_job(node: Node, machine: Machine) -> bool:
-    return node.busy and machine.state is not S.PLANNED

@@ -10,6 +10,7 @@ from nodetide.core.capacity.admission import Limit, free_slots, limits_left, tak
 from nodetide.core.capacity.back_off import covering, is_breaker, pool_obstacle
 from nodetide.core.capacity.offerings import offerings_of
 from nodetide.core.reasons import clock
+from nodetide.core.recovery.restore import awaits_adoption
 from nodetide.core.state import State
 from nodetide.model.api.status import Problem, Topic
 from nodetide.model.hostlist import expand, in_order
@@ -57,6 +58,12 @@ def dead_letter_problem(count: int, whose: str) -> Problem:
     return _problem("dead-letters", "DeadLetters", "unknown", message, "`nodetide dead-letters` gives each cause.")
 
 
+def orphan_problem(cluster: str, orphans: Sequence[str]) -> Problem:
+    message = f"VMs with this cluster's tags have no record, and are billed: {shortened(', '.join(orphans), 300)}"
+    advice = f"Adopt or delete them with `nodetide orphans {cluster}`."
+    return _problem("orphans", "OrphansFound", "unknown", message, advice)
+
+
 def outlook_of(state: State, summary: Summary, name: str, now: datetime) -> str:
     pool, counts = state.cluster.spec.pools[name], summary.pools.get(name, {})
     coming = sum(nodes.count for condition, nodes in counts.items() if condition in ("waiting", "booting"))
@@ -67,6 +74,8 @@ def outlook_of(state: State, summary: Summary, name: str, now: datetime) -> str:
     )
     if state.cluster.deleting or state.ledger.pause:
         outlook = "no node starts: the cluster is " + ("being deleted" if state.cluster.deleting else "paused")
+    elif awaits_adoption(state.ledger, now):
+        outlook = "no node starts until the VMs of the restored table have been adopted"
     elif entry := pool_obstacle(state, name, now):
         outlook = f"no node starts before {clock(entry.until)}: {entry.reason.code}"
     elif free < pool.fewest_slots:
@@ -93,9 +102,7 @@ def _of_cluster(state: State, summary: Summary, orphans: Sequence[str], now: dat
         advice = f"Run `nodetide head run {spec.name}` on the head node. If it does run, read its log."
         yield _problem("head-silent", "HeadSilent", "timeout", message, advice)
     if orphans:
-        message = f"VMs with this cluster's tags have no record, and are billed: {shortened(', '.join(orphans), 300)}"
-        advice = f"Adopt or delete them with `nodetide orphans {spec.name}`."
-        yield _problem("orphans", "OrphansFound", "unknown", message, advice)
+        yield orphan_problem(spec.name, orphans)
     if state.ledger.pause:
         yield Problem(topic="paused", reason=state.ledger.pause)
     yield from (Problem(topic="overdue", reason=alarm) for alarm in summary.alarms if alarm.kind == "timeout")

@@ -115,7 +115,7 @@ def admit_by_count(draft: Draft, request: Request, pool: str) -> None:
 def _free_names(draft: Draft, request: Request, pool: str) -> Iterator[str]:
     barred = taken_nodes(draft.ledger, pool).union(*(part.nodes for part in request.portions))
     barred |= draft.head.unavailable if draft.head else set()
-    barred |= resting(draft.spec, draft.ledger, pool, draft.now)
+    barred |= draft.ledger.quarantined | resting(draft.spec, draft.ledger, pool, draft.now)
     most = draft.spec.pools[pool].most_nodes
     last = draft.pool(pool).last_number if request.terms.lend else 0
     for number in ((last + step) % most + 1 for step in range(most)):

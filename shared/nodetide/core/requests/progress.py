@@ -7,6 +7,7 @@ from nodetide.core.capacity.fallback import carry_on_search, plan_if_clear, secu
 from nodetide.core.facts import RequestDue
 from nodetide.core.machines.lifecycle import move, write_off
 from nodetide.core.machines.release import release
+from nodetide.core.recovery.ordering import note_ignored
 from nodetide.core.requests.admit import admit_by_count, search_for
 from nodetide.core.requests.outcome import fall_short, finish_if_settled
 from nodetide.core.requests.shares import hand_on
@@ -22,6 +23,9 @@ def on_request_due(draft: Draft, fact: RequestDue) -> None:
         return
     in_mix = sum(len(part.nodes) for part in request.portions)
     for node in map(draft.node, fact.nodes):
+        if node.name in draft.quarantined:
+            _drop_out(draft, request, node, reasons.QUARANTINED)
+            continue
         if node.name in request.queued and not (request.undoing or request.cancelled):
             _expand(draft, request, node)
         if node.name in request.starting and not request.undoing:
@@ -65,6 +69,8 @@ def _expand(draft: Draft, request: Request, node: Node) -> None:
         return
     if not request.pool and _is_outdated(request, node):
         _drop_out(draft, request, node, node.reason or reasons.CANCELLED)
+        if request.origin == "event":
+            note_ignored(draft, node, "scale-up", request.asked_at, node.as_of)
         return
     search, reservation = search_for(request), reservation_for(draft.ledger, node.name)
     if node.machine and node.machine.reason and (node.machine.illness or not node.wanted):

@@ -34,7 +34,7 @@ _CORE_QUOTAS = ("family", "all regular", "all spot")
 
 def on_gathered(draft: Draft, fact: Gathered) -> None:
     if draft.scale_set is None and fact.is_first:
-        draft.scale_set = ScaleSet(name=fact.name, batch=fact.batch, no_call_before=draft.now)
+        draft.scale_set = ScaleSet(name=fact.name, batch=fact.batch, gathered_at=draft.now, no_call_before=draft.now)
     found = draft.scale_set
     if found is None or found.state != "gathering":
         return

@@ -8,6 +8,7 @@ from nodetide.core.scale_sets.set_facts import SetDeletionRefused, SetEmptied, S
 from nodetide.core.state import Draft
 from nodetide.model.hostlist_syntax import shortened
 from nodetide.model.reasons import Reason
+from nodetide.model.records.nodes import Machine
 from nodetide.model.records.scale_sets import ScaleSet
 
 _DELETE_AGAIN_AFTER = timedelta(minutes=1)
@@ -45,3 +46,13 @@ def on_set_deletion_refused(draft: Draft, fact: SetDeletionRefused) -> None:
 
 def on_sets_audited(draft: Draft, fact: SetsAudited) -> None:
     draft.ledger.stuck_set = fact.alarm
+
+
+def is_spent(found: ScaleSet, machines: Sequence[Machine]) -> bool:
+    """Any instance that a list misses is then on record as leaving, so deleting the set harms no job."""
+    return found.state == "closed" and all(machine.is_leaving for machine in machines)
+
+
+def came_too_late(found: ScaleSet, instance: str) -> bool:
+    """Its agent is turned away, so it has never had a job."""
+    return found.state == "closed" and instance not in found.instances

@@ -4,6 +4,8 @@ from datetime import datetime
 
 from nodetide.core.facts import Borrowed, Returned
 from nodetide.core.machines.release import note_activity, release
+from nodetide.core.recovery.ordering import is_first_delivery
+from nodetide.core.recovery.restore import confirm
 from nodetide.core.schedulers.name_reuse import grace_period, note_return
 from nodetide.core.state import Draft
 from nodetide.model.config.cluster import ClusterSpec
@@ -27,6 +29,8 @@ def on_borrowed(draft: Draft, fact: Borrowed) -> None:
 
 def on_returned(draft: Draft, fact: Returned) -> None:
     for node in draft.known_nodes(fact.nodes):
+        if not (node.machines or node.unreturned) or not is_first_delivery(node, fact):
+            continue
         machine = node.machine
         is_meant = machine is not None and _is_meant(node, machine, fact)
         if node.unreturned and (node.name in fact.names or node.unreturned.vm in fact.vms):
@@ -35,8 +39,10 @@ def on_returned(draft: Draft, fact: Returned) -> None:
         if machine and is_meant:
             machine.lent = node.awaits_successor = False
             node.as_of = max(fact.at, node.as_of or fact.at)
+            # A VM's name is never used again, so its return is final however old it is.
+            confirm(node, None if machine.vm in fact.vms else fact.arrival)
             if fact.closed:
-                note_activity(draft, node, fact.at, busy=False)
+                note_activity(draft, node, fact, fact.at, busy=False)
             release(draft, node, None)
 
 

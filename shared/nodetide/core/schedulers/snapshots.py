@@ -12,6 +12,7 @@ from nodetide.core.capacity.job_fit import fits_for, refusal_of_one
 from nodetide.core.facts import Activity, Asked, Fact, HeadHeard, Released
 from nodetide.core.machines.lifecycle import OUT_OF_SERVICE
 from nodetide.core.machines.registration import registrations
+from nodetide.core.recovery.restore import needs_confirming
 from nodetide.core.state import Draft, State
 from nodetide.model.hostlist import in_order
 from nodetide.model.messages.events import NodeHealth, among
@@ -19,7 +20,7 @@ from nodetide.model.messages.replies import Hold, Order
 from nodetide.model.names import pool_of
 from nodetide.model.reasons import Unmet
 from nodetide.model.records.cluster import Head
-from nodetide.model.records.nodes import Machine, MachineState, Node
+from nodetide.model.records.nodes import Arrival, Machine, MachineState, Node
 
 # A head service speaks once a minute.
 HEAD_SILENT_AFTER = timedelta(seconds=75)
@@ -51,15 +52,20 @@ def is_head_silent(head: Head | None, now: datetime) -> bool:
     return head is None or now > head.heard_at + HEAD_SILENT_AFTER
 
 
-def corrections(state: State, snapshot: NodeHealth, event_id: str, at: datetime) -> Iterator[Fact]:
+def corrections(state: State, snapshot: NodeHealth, event_id: str, at: datetime, arrival: Arrival) -> Iterator[Fact]:
     """Facts about only those nodes whose records differ, so that a quiet cluster writes no node row."""
     nodes = state.nodes.values()
-    yield Activity(nodes=[n.name for n in nodes if n.name in snapshot.busy and not n.busy], at=at, busy=True)
-    yield Activity(nodes=[n.name for n in nodes if n.name in snapshot.idle and n.busy], at=at, busy=False)
+    unconfirmed = {n.name for n in nodes if needs_confirming(state.ledger, n)}
+    # Grid Engine's service calls a host idle before its daemon has joined, too.
+    unjoined = unconfirmed - snapshot.addressed if state.cluster.spec.head_packs else set()
+    busy = [n.name for n in nodes if n.name in snapshot.busy and (not n.busy or n.name in unconfirmed)]
+    idle = [n.name for n in nodes if n.name in snapshot.idle and (n.busy or n.name in unconfirmed)]
+    yield Activity(nodes=busy, at=at, busy=True, arrival=arrival)
+    yield Activity(nodes=[name for name in idle if name not in unjoined], at=at, busy=False, arrival=arrival)
     yield from registrations(state, snapshot, at)
-    closed = [n.name for n in nodes if n.name in snapshot.off and _awaits_closing(n)]
-    yield Released(nodes=closed, at=at, closed=True)
-    accounted_for = {n.name for n in nodes if n.machine or n.wanted or n.lost}
+    closed = [n.name for n in nodes if n.name in snapshot.off and (_awaits_closing(n) or n.name in unconfirmed)]
+    yield Released(nodes=closed, at=at, closed=True, arrival=arrival)
+    accounted_for = {n.name for n in nodes if n.machine or n.wanted or n.lost} | state.quarantined
     # A job that has lost a node is about to be requeued, and has no use for its others.
     lost = {n.name for n in nodes if n.lost}
     accounted_for = accounted_for.union(*(job for job in snapshot.overdue_jobs if job & lost))
@@ -93,6 +99,9 @@ def orders_for(state: State, snapshot: NodeHealth) -> Iterator[Order]:
                 yield order_about("reopen", node.machine)
         elif node and node.lost:
             yield Order(do="lost", node=name, vm=node.last_vm, reason=node.reason)
+        elif node and name not in snapshot.starting and not (node.wanted or state.ledger.adopting_since):
+            # A late event may have hidden the loss of its machine. Closing it harms no job on an orphan, either.
+            yield Order(do="close", node=name, vm=node.last_vm, reason=node.reason)
         elif name in snapshot.starting and not spec.defines(name) and pool_of(spec.name, name) in spec.pools:
             yield Order(do="lost", node=name, reason=reasons.undefined_node(spec, name))
 

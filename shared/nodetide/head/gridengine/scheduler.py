@@ -5,7 +5,7 @@ import time
 import uuid
 from collections import Counter
 from collections.abc import Callable
-from datetime import UTC, datetime
+from datetime import datetime
 from typing import Protocol
 
 from nodetide.head.gridengine.commands import Commands
@@ -49,8 +49,15 @@ class Wire(Protocol):
 
 class GridEngine:
     def __init__(
-        self, cluster: str, wire: Wire, file: StateFile[Memory], commands: Commands, write_names: Callable[[], None]
+        self,
+        cluster: str,
+        wire: Wire,
+        file: StateFile[Memory],
+        commands: Commands,
+        write_names: Callable[[], None],
+        stamp: Callable[[], datetime],
     ) -> None:
+        self._stamp = stamp
         self._cluster, self._wire, self._commands, self._write_names = cluster, wire, commands, write_names
         self._hosts = ExecHosts(commands)
         self._membership, self._stalls, self._shut = Membership(self._hosts, file), Stalls(), ShutPools()
@@ -61,7 +68,7 @@ class GridEngine:
 
     def tend(self, now: float) -> float:
         """Returns the seconds until the next round. If anything cannot be read, it raises before it acts."""
-        stamp, started = datetime.now(UTC), time.monotonic()
+        stamp, started = self._stamp(), time.monotonic()
         overview = self._wire.overview(machines=True)
         addresses = {(machine.vm, machine.address, machine.phase == "leaving") for machine in overview.machines}
         self._when_due("names", addresses, now, _HEARTBEAT, self._write_names)
@@ -116,7 +123,7 @@ class GridEngine:
         for supply, count in new.items():
             if now < self._refused_at.get(supply.pool, -_PAUSE_AFTER_REFUSAL) + _PAUSE_AFTER_REFUSAL:
                 continue
-            slots, stamp = min(count, MAX_HOSTS // supply.units) * supply.units, datetime.now(UTC)
+            slots, stamp = min(count, MAX_HOSTS // supply.units) * supply.units, self._stamp()
             data = events.ScaleUp(pool=supply.pool, count=slots, sizes=[supply.size])
             event = events.ScaleUpEvent(id=str(uuid.uuid4()), source=self._source, time=stamp, data=data)
             log.info("Asking for %d x %s in pool %s, as request %s", count, supply.size, supply.pool, event.id)
@@ -127,7 +134,7 @@ class GridEngine:
     def _release_hosts(self, look: Look, vms: list[str], stamp: datetime) -> None:
         def send_returns() -> None:
             # Later than this round's snapshot, so that its word on jobs does not outrank this.
-            for event in returns_of(self._cluster, datetime.now(UTC), vms, closed=True):
+            for event in returns_of(self._cluster, self._stamp(), vms, closed=True):
                 self._wire.send(event)
 
         def send_failure() -> None:

@@ -93,7 +93,7 @@ class Asking:
         return about(ticket.id, "complete_with_error", cause)
 
     def _event(self, wanted: MachinesWanted, pool: str) -> events.ScaleUpEvent:
-        now, account = datetime.now(UTC), {"rc_account": wanted.rc_account} if wanted.rc_account else {}
+        now, account = self._outbox.stamp(), {"rc_account": wanted.rc_account} if wanted.rc_account else {}
         data = {
             "pool": pool,
             "count": wanted.template.count,

@@ -27,7 +27,7 @@ class Returns:
 
     def return_machines(self, returned: HostsReturned) -> Answer:
         """Through the queue alone, since a thousand nodes take the function app some seconds."""
-        now, hosts = datetime.now(UTC), list(map(self._returning, returned.machines))
+        now, hosts = self._outbox.stamp(), list(map(self._returning, returned.machines))
         ticket = Ticket(id=f"ret-{uuid.uuid4()}", time=now, sent_at=now, returning=hosts)
         ours = sum(host.holding is not None for host in hosts)
         if returned.dry_run:

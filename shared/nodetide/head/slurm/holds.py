@@ -9,8 +9,8 @@ from nodetide.model.messages.replies import Reply
 from nodetide.model.names import pool_of
 
 
-def take_holds(memory: Memory, reply: Reply, now: datetime) -> None:
-    if reply.basis is None or (memory.holds_basis and reply.basis < memory.holds_basis <= now):
+def take_holds(memory: Memory, reply: Reply, now: datetime, stamp: datetime) -> None:
+    if reply.basis is None or (memory.holds_basis and reply.basis < memory.holds_basis <= stamp):
         return
     # A large reply comes in parts.
     if reply.basis != memory.holds_basis:

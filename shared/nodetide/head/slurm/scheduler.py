@@ -50,16 +50,20 @@ class Slurm:
         self._looked_at = datetime.min.replace(tzinfo=UTC)
         self._nodes: dict[str, SlurmNode] = {}
         self._snapshot: NodeHealth | None = None
-        # The stamp of the look that first saw each node in its present phase.
+        # The time and the stamp of the look that first saw each node in its present phase.
         self._since: dict[str, datetime] = {}
+        self._first_stamps: dict[str, datetime] = {}
+        # How far the stamps are ahead of the clock, after that was set back.
+        self._lead = timedelta()
         self._addresses = Addresses(commands, self._memory)
         self._forced: set[str] = set()
         # Held back since Slurm was last read. If such a node were woken, it would come up DOWN and stay so.
         self._newly_held: set[str] = set()
 
-    def look(self, stamp: datetime) -> tuple[NodeHealth, bool]:
-        before = self._nodes, self._snapshot
-        self._timeouts.refresh(stamp)
+    def look(self, now: datetime, stamp: datetime | None = None) -> tuple[NodeHealth, bool]:
+        before, stamp = (self._nodes, self._snapshot), stamp or now
+        self._lead = max(stamp - now, timedelta())
+        self._timeouts.refresh(now)
         # First, so that the job of each prolog is in the list.
         in_prolog = self._prologs.waiting()
         nodes, jobs = self._commands.nodes(self._cluster), self._jobs()
@@ -69,15 +73,15 @@ class Slurm:
             nodes[name] = replace(nodes[name], has_job=True)
         for name, node in nodes.items():
             if name not in self._nodes or self._nodes[name].phase != node.phase:
-                self._since[name] = stamp
-        self._nodes, self._looked_at, self._newly_held = nodes, stamp, set()
+                self._since[name], self._first_stamps[name] = now, stamp
+        self._nodes, self._looked_at, self._newly_held = nodes, now, set()
         self._tend_jobs(jobs, in_prolog)
         self._addresses.take_back(nodes)
         self._update((node.name, self._mending(node)) for node in nodes.values())
         self._forced -= self._where(lambda node: node.phase == "off")
         self._take_out(self._about_to_time_out(jobs, in_prolog))
         self._file.save()
-        overdue = self._where(lambda node: node.phase == "starting" and stamp > self._since[node.name] + _OVERDUE_AFTER)
+        overdue = self._where(lambda node: node.phase == "starting" and now > self._since[node.name] + _OVERDUE_AFTER)
         self._snapshot = snapshot_of(self._cluster, nodes, jobs, overdue, self._commands.maintenance)
         # They had a machine, and have left slurm.conf. No hook will ever release that.
         self._snapshot.off |= self._memory.machines.keys() - nodes.keys() - _nodes_of(jobs)
@@ -89,11 +93,11 @@ class Slurm:
         updates: dict[str, Update] = {}
         losses: dict[str, Loss] = {}
         for reply in replies:
-            take_holds(self._memory, reply, self._looked_at)
+            take_holds(self._memory, reply, self._looked_at, self._looked_at + self._lead)
         for reply in replies:
             for order in (order for order in reply.orders if order.node in self._nodes):
                 # An order made before the node's present phase began may be about an earlier machine.
-                is_current = reply.basis is not None and reply.basis >= self._since[order.node]
+                is_current = reply.basis is not None and reply.basis >= self._first_stamps[order.node]
                 if order.address and order.do == "address" and self._bind(order, is_current):
                     addresses[order.node] = order.address
                 elif is_current and self._is_to_be_forced(order):

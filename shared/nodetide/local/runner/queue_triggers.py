@@ -94,9 +94,12 @@ class QueueTrigger:
                 body=body,
                 message_id=message_id,
                 delivery_count=delivery.count,
+                enqueued_time_utc=delivery.queued_at,
                 application_properties={},
                 user_properties={},
             )
         if self._options.message_encoding == "base64":
             body = base64.b64decode(body, validate=True)
-        return QueueMessage(id=message_id, body=body, dequeue_count=delivery.count)  # type: ignore[no-untyped-call]
+        return QueueMessage(  # type: ignore[no-untyped-call]
+            id=message_id, body=body, dequeue_count=delivery.count, insertion_time=delivery.queued_at
+        )

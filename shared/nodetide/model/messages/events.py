@@ -22,6 +22,8 @@ MAX_EVENT_AGE = timedelta(days=7)
 # An event from the future would outrank every honest one until its time came.
 MAX_CLOCK_LEAD = timedelta(minutes=5)
 
+# The type of a head node's notice that an entry of its outbox is no event. It has a `cause`, and becomes a dead letter.
+UNSENDABLE = "nodetide.unsendable"
 _SOURCE_PREFIX = "/clusters/"
 
 

@@ -31,6 +31,13 @@ def note_on(message: bytes, name: Literal["sent", "key_number"]) -> float | None
     return None
 
 
+def unverified_payload(message: bytes) -> bytes:
+    with suppress(jwt.InvalidTokenError, RecursionError):
+        payload: bytes = jwt.api_jws.decode(message, options={"verify_signature": False})
+        return payload
+    return b""
+
+
 def claimed_cluster(message: bytes) -> str:
     """Whose key to check the message with. Nothing is proven yet."""
     if len(message) > MAX_MESSAGE_BYTES:

@@ -81,3 +81,7 @@ class SealedFiles(BaseModel):
     """The content of a cluster's `files`, as a Fernet token."""
 
     token: str
+
+
+class Canary(BaseModel):
+    """Written once. If its ETag ever changes, someone has put a copy of the table back."""

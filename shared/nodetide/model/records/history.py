@@ -6,6 +6,7 @@ from typing import Literal
 from pydantic import BaseModel
 
 from nodetide.model.api.status import Problem
+from nodetide.model.hostlist import Hosts
 
 
 class Log(BaseModel):
@@ -26,6 +27,26 @@ class DeadLetter(BaseModel):
     cause: str
     size: int
     body: str
+    # When it first reached its queue, and when it is next sent again. One that can never succeed is not.
+    queued_at: datetime | None = None
+    retry_at: datetime | None = None
+    # It says that these nodes have jobs, so none of them is deleted while it is here.
+    busy: Hosts = set()
+
+
+class WatchedGroup(BaseModel):
+    subscription: str
+    name: str
+    # When the cluster file last named it, or something of the cluster was last found there.
+    used_at: datetime
+
+
+class WatchedGroups(BaseModel):
+    """The resource groups in which a cluster's VMs may still appear. This row outlives the cluster."""
+
+    groups: list[WatchedGroup] = []
+    # What is left there, once the cluster is gone.
+    orphans: list[str] = []
 
 
 class AuditEntry(BaseModel):

@@ -167,6 +167,20 @@ class Ledger(BaseModel):
     shortfalls: list[Shortfall] = []
     # The alarm, while a scale set outlives its machines.
     stuck_set: Reason | None = None
+    # Nodes whose rows cannot be read, and the alarm while any row cannot.
+    quarantined: Hosts = set()
+    unreadable: Reason | None = None
+    # A new cluster file has other prices, and `held` may still count the old ones.
+    is_repricing: bool = False
+    # The heartbeat: when the next reconcile is expected, and when nodetide was last back from a gap, or a long one.
+    heartbeat_due: datetime | None = None
+    back_at: datetime | None = None
+    back_from_outage_at: datetime | None = None
+    # The ETag of the row `canary`, and when that was last found to have been put back from a copy.
+    canary: str | None = None
+    restored_at: datetime | None = None
+    # Set from a restore until the VMs that have no record have been adopted.
+    adopting_since: datetime | None = None
 
     def of_pool(self, name: str) -> PoolLedger:
         """For reading: a pool that has never had a node gets no entry by this."""

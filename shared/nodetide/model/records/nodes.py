@@ -3,7 +3,7 @@
 from datetime import datetime
 from enum import StrEnum
 
-from pydantic import BaseModel
+from pydantic import BaseModel, ConfigDict
 
 from nodetide.model.messages.terms import Terms
 from nodetide.model.reasons import Reason
@@ -87,6 +87,14 @@ class Machine(BaseModel):
     scale_set: str | None = None
     instance: str | None = None
     instance_id: str | None = None
+    # When Azure answered 404 for its VM, until a second read confirms or corrects that.
+    missing_since: datetime | None = None
+    # Its VM has lost the cluster's tags, so we may not delete it.
+    is_untagged: bool = False
+    # Its record was restored then. It may have a job until its scheduler says something newer.
+    unconfirmed_since: datetime | None = None
+    # It is due to go, and waits for events that might say that it has a job.
+    held_since: datetime | None = None
 
     @property
     def name_in_azure(self) -> str:
@@ -130,6 +138,26 @@ class Loss(BaseModel):
     at: datetime
 
 
+class Arrival(BaseModel):
+    """How an event reached its queue."""
+
+    model_config = ConfigDict(frozen=True)
+
+    # By Azure's clock, which ours follows. None where the transport has lost it.
+    queued_at: datetime | None
+    # The seconds by which the sender's clock was ahead then.
+    lead: float = 0
+
+
+class IgnoredEvent(BaseModel):
+    at: datetime
+    # Such as `busy` or `scale-down`.
+    said: str
+    # Its own time, and that of the event to which it lost.
+    time: datetime
+    lost_to: datetime
+
+
 class Node(BaseModel):
     """A name that the scheduler knows, with its machines. One ETag guards them all."""
 
@@ -140,6 +168,7 @@ class Node(BaseModel):
     as_of: datetime | None = None
     busy: bool = False
     busy_as_of: datetime | None = None
+    busy_arrival: Arrival | None = None
     idle_since: datetime | None = None
     last_ready_at: datetime | None = None
     # We took its machine away or gave it none, and the scheduler has yet to power it down.
@@ -154,6 +183,11 @@ class Node(BaseModel):
     search: Search | None = None
     # We gave its machine up, and will ask for the next one ourselves.
     awaits_successor: bool = False
+    # Digests of the last few events that released it, and the last few that lost to a newer one.
+    applied: list[str] = []
+    ignored: list[IgnoredEvent] = []
+    # Follows the ledger's. A row that differs is from before the table was put back.
+    restored_at: datetime | None = None
 
     @property
     def machine(self) -> Machine | None:

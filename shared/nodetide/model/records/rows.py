@@ -2,8 +2,9 @@
 
 import hashlib
 import json
-from collections.abc import Callable
-from dataclasses import dataclass
+import logging
+from collections.abc import Callable, Collection, Iterable
+from dataclasses import dataclass, field
 from datetime import UTC, datetime
 from typing import Any, TypeVar
 
@@ -11,18 +12,22 @@ from pydantic import BaseModel
 
 from nodetide.model.errors import OperationFailed
 
+log = logging.getLogger(__name__)
+
 RECORDS_TABLE = "nodetide"
 HISTORY_TABLE = "nodetidehistory"
 
-FORMAT = 4
+FORMAT = 5
 # Entry n rewrites the JSON of a format-n record, given the name of its class, as format n + 1.
 MIGRATIONS: dict[int, Callable[[str, dict[str, Any]], dict[str, Any]]] = {
-    # Formats 2 to 4 only added fields, each with a default.
+    # Formats 2 to 5 only added fields, each with a default.
     1: lambda _, document: document,
     2: lambda _, document: document,
     3: lambda _, document: document,
+    4: lambda _, document: document,
 }
 
+CANARY = "canary"
 CLUSTER = "cluster"
 LEDGER = "ledger"
 HEAD = "head"
@@ -48,6 +53,7 @@ NO_CLUSTER = "_deployment"
 AUDIT = "audit|"
 IDEMPOTENCY = "receipt|"
 INCIDENTS = "incident|"
+GROUPS = "groups|"
 # There, under METERS, each with its cluster's name:
 METERS = "_meters"
 SUMMARY = "census|"
@@ -56,28 +62,57 @@ USAGE = "usage|"
 RecordT = TypeVar("RecordT", bound=BaseModel)
 
 
+class UnreadableRow(OperationFailed):
+    def __init__(self, message: str, nodes: Collection[str] = ()) -> None:
+        super().__init__(message)
+        # The nodes that it keeps an event from, if not all.
+        self.nodes = nodes
+
+
 @dataclass(frozen=True)
 class Row:
     key: str
     body: str
     format: int = FORMAT
     etag: str | None = None
+    # By the table's own clock, for a row that was read.
+    written_at: datetime | None = field(default=None, compare=False)
 
     def open(self, shape: type[RecordT]) -> RecordT:
-        if self.format == FORMAT:
-            return shape.model_validate_json(self.body)
         if self.format > FORMAT:
-            raise OperationFailed(f"Row {self.key} was written by a newer nodetide. Upgrade this one.")
-        document = json.loads(self.body)
-        for version in range(self.format, FORMAT):
-            document = MIGRATIONS[version](shape.__name__, document)
-        return shape.model_validate(document)
+            raise UnreadableRow(f"Row {self.key} was written by a newer nodetide. Upgrade this one.")
+        try:
+            if self.format == FORMAT:
+                return shape.model_validate_json(self.body)
+            document = json.loads(self.body)
+            for version in range(self.format, FORMAT):
+                document = MIGRATIONS[version](shape.__name__, document)
+            return shape.model_validate(document)
+        except (ValueError, KeyError, RecursionError):
+            raise UnreadableRow(f"Row {self.key} is damaged.") from None
+
+    def open_if_sound(self, shape: type[RecordT]) -> RecordT | None:
+        """For a row that can be done without, or written anew."""
+        try:
+            return self.open(shape)
+        except UnreadableRow as error:
+            log.warning("%s", error)
+            return None
+
+
+def sound_records(found: Iterable[Row], shape: type[RecordT]) -> list[RecordT]:
+    return [record for row in found if (record := row.open_if_sound(shape)) is not None]
 
 
 def node_key(name: str) -> str:
     """Padded, so that neighbouring nodes are neighbouring rows and one range query reads them."""
     stem, _, number = name.rpartition("-")
     return f"{NODES}{stem}|{number:0>6}"
+
+
+def node_in(key: str) -> str:
+    stem, _, number = key.removeprefix(NODES).rpartition("|")
+    return f"{stem}-{number.lstrip('0')}"
 
 
 def request_key(request_id: str) -> str:

@@ -37,6 +37,7 @@ class ScaleSet(BaseModel):
 
     name: str
     batch: Batch
+    gathered_at: datetime | None = None
     state: Literal["gathering", "calling", "filling", "closed"] = "gathering"
     # The instance slots, by `vm`. Each counts against the limits until it has an instance or the set is closed.
     seats: list[str] = []

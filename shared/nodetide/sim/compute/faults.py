@@ -31,6 +31,8 @@ class Faults:
     lateness: float = 60
     broken_pools: set[str] = field(default_factory=set)
     is_locked: bool = False
+    # VMs that lists miss until then, or until a read of one has wrongly answered 404.
+    hidden: dict[str, float] = field(default_factory=dict)
 
     def strikes(self, mishap: Mishap) -> bool:
         is_due = self.mishaps[mishap] > 0

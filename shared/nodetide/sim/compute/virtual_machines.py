@@ -106,19 +106,22 @@ class VirtualMachines:
 
     def get(self, subscription: str, group: str, name: str) -> ModelVm:
         self.throttle(subscription, arm.READS, arm.VM_GETS)
+        if self.clock() < self.faults.hidden.pop(name, 0):
+            raise _not_found(group, name)
         return self._existing(subscription, group, name)
 
     def _existing(self, subscription: str, group: str, name: str) -> ModelVm:
         vm = self._find(subscription, group, name)
         if vm is None:
-            raise ArmError(404, "ResourceNotFound", f"There is no VM {name} in resource group {group}.")
+            raise _not_found(group, name)
         return vm
 
     def page(self, subscription: str, group: str | None, after: str = "", status_only: bool = False) -> Page:
         """One page of a list, and the name that the next page comes after."""
         self.throttle(subscription, arm.READS, arm.VM_LISTS)
-        visible_since = self.clock() - self.seconds.list_lag
-        later = (self.vms[name] for name in sorted(self.vms) if name > after)
+        now, hidden = self.clock(), self.faults.hidden
+        visible_since = now - self.seconds.list_lag
+        later = (self.vms[name] for name in sorted(self.vms) if name > after and now >= hidden.get(name, 0))
         visible = (
             vm
             for vm in later
@@ -235,3 +238,7 @@ class VirtualMachines:
             vm.error_code = "OSProvisioningTimedOut"
         elif vm.tags.get(POOL_TAG) in self.faults.broken_pools or self.faults.strikes("never-boots"):
             vm.boots = False
+
+
+def _not_found(group: str, name: str) -> ArmError:
+    return ArmError(404, "ResourceNotFound", f"There is no VM {name} in resource group {group}.")

@@ -11,7 +11,7 @@ from nodetide.core.capacity.pool_size import top_ups
 from nodetide.core.decide import follow_rules
 from nodetide.core.machines.timeouts import idle_deadline
 from nodetide.core.reports.usage import billed_since
-from nodetide.core.state import Draft, State
+from nodetide.core.state import Backlog, Draft, State
 from nodetide.model.api.views import Enrolment, Report
 from nodetide.model.records.cluster import Cluster
 from nodetide.model.records.ledger import Ledger
@@ -27,14 +27,15 @@ class _InPlace(Draft):
 
     def __init__(self, cluster: Cluster) -> None:
         self.records: dict[str, Node] = {}
-        super().__init__(State(cluster, Ledger(), nodes=self.records), _START)
+        super().__init__(State(cluster, Ledger(), nodes=self.records, backlog=Backlog()), _START)
 
     def node(self, name: str) -> Node:
         found = self._nodes[name] = self.records[name] = self._stored(name)
         return found
 
     def tell(self, fact: facts.Fact) -> None:
-        self._nodes, self.actions = {}, []
+        # No reconcile runs between two facts, and that is no gap.
+        self._nodes, self.actions, self.ledger.heartbeat_due = {}, [], None
         follow_rules(self, fact)
 
 

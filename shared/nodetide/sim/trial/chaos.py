@@ -7,6 +7,7 @@ from nodetide.core.azure.errors import azure_reason
 from nodetide.model.errors import OperationFailed
 from nodetide.sim.harness import Crash
 from nodetide.sim.trial.engine import Engine
+from nodetide.sim.trial.outages import Outages
 
 # With the lateness of a VM, this stays inside the margin that a lease allows.
 LONGEST_STALL = 45
@@ -32,12 +33,16 @@ class Odds:
 class Hazards:
     """Every call to a port is a point where other tasks run, and where this one may stall, fail or die."""
 
-    def __init__(self, engine: Engine, odds: Odds) -> None:
-        self._engine, self._odds = engine, odds
+    def __init__(self, engine: Engine, odds: Odds, outages: Outages) -> None:
+        self._engine, self._odds, self._outages = engine, odds, outages
 
     def meet(self, when: str, port: str, method: str) -> None:
         engine, odds = self._engine, self._odds
         engine.sleep(engine.random.random() * (0.2 if port == "cloud" else 0.02))
+        if self._outages.is_down("app"):
+            raise Crash
+        if when == "before" and port in ("store", "history") and self._outages.is_down("tables"):
+            raise Dropped("The tables answer 503.")
         if engine.is_calm:
             return
         where = f"{when} {port}.{method}"

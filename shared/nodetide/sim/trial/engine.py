@@ -29,6 +29,7 @@ class Engine:
         self._due: list[tuple[float, int, greenlet]] = []
         self._order = count()
         self._main = getcurrent()
+        self._invoked_at: dict[greenlet, float] = {}
 
     def now(self) -> datetime:
         return START + timedelta(seconds=self.seconds)
@@ -47,6 +48,18 @@ class Engine:
 
     def tell(self, text: str) -> None:
         self.story.append(f"{self.seconds:8.2f}  {text}")
+
+    def invoke(self, function: Callable[[], Out]) -> Out:
+        self._invoked_at[getcurrent()] = self.seconds
+        try:
+            return function()
+        finally:
+            self._invoked_at.pop(getcurrent(), None)
+
+    @property
+    def invoked_at(self) -> float:
+        """When the function began that is running now."""
+        return self._invoked_at.get(getcurrent(), self.seconds)
 
     def start(self, task: Callable[[], object], after: float = 0) -> None:
         heapq.heappush(self._due, (self.seconds + after, next(self._order), greenlet(task, self._main)))

@@ -5,7 +5,7 @@ from functools import partial
 
 from nodetide.control.engine.store import ClusterRecords
 from nodetide.control.schedulers import lending
-from nodetide.model.api.head_views import Holding
+from nodetide.model.api.head_views import Holding, Progress
 from nodetide.model.messages.events import event_bytes
 from nodetide.model.names import node_of
 from nodetide.sim.trial.engine import Broken
@@ -32,16 +32,18 @@ class OnLoan(Site):
         have = self.nodes_with_vms()
         return f"VMs for {have}, of which {sorted(self._held)} are held" if have or self._open_requests else None
 
+    def known_idle(self) -> set[str]:
+        return set() if self._open_requests else set(self.nodes_with_machines()) - set(map(node_of, self._held))
+
     def _ask(self) -> None:
         self._open_requests += 1
-        event = self.stage.post("scale-up", pool=self.pool_name, count=self.random.randint(1, 9), lend=True)
+        event = self.stage.post("scale-up", pool=self.pool_name, count=self.some(9), lend=True)
         document, context, cluster = json.loads(event_bytes(event)), self.stage.context, self.stage.spec.name
-        progress = self.stage.persist(lambda: lending.ask(context, cluster, document, dry_run=False))
-        while progress.state == "running":
+        progress: Progress | None = self.stage.persist(lambda: lending.ask(context, cluster, document, dry_run=False))
+        while progress and progress.state == "running":
             self.engine.sleep(_POLL_SECONDS)
-            (progress,) = self.stage.persist(lambda: list(lending.progress_of(self._records(), [event.id])))
-        (progress,) = self.stage.persist(lambda: list(lending.progress_of(self._records(), [event.id])))
-        for machine in progress.machines:
+            progress = self._progress_of(event.id)
+        for machine in progress.machines if (progress := self._progress_of(event.id)) else []:
             if machine.lent and machine.phase in ("ready", "ill", "draining"):
                 if machine.vm in self._ever_held:
                     raise Broken(f"Promise 5: {machine.vm} was handed out twice.")
@@ -49,6 +51,10 @@ class OnLoan(Site):
                 self._ever_held.add(machine.vm)
                 self.engine.start(partial(self._use, machine.vm))
         self._open_requests -= 1
+
+    def _progress_of(self, request: str) -> Progress | None:
+        """A table that was put back may not know it."""
+        return self.stage.persist(lambda: next(lending.progress_of(self._records(), [request]), None))
 
     def _use(self, vm: str) -> None:
         self.engine.tell(f"site: a job runs on {vm}")

@@ -39,7 +39,7 @@ class OnSlurm(Site):
         match self.random.choice(["job", "job", "job", "job", "cancel", "admin", "admin", "restart"]):
             case "job":
                 how = self.random.choice(["sbatch", "sbatch", _NO_REQUEUE, _NO_REQUEUE, "srun"])
-                self._submit(self.random.choice([1, 1, 1, 2, 2, 3, 4]), how)
+                self._submit(self.some(self.random.choice([1, 2, 3, 4])), how)
             case "cancel" if self._controller.queue:
                 self._controller.cancel(self.random.choice(self._controller.queue))
             case "admin":
@@ -57,13 +57,11 @@ class OnSlurm(Site):
 
     def unmet(self) -> str | None:
         have, queue = self.nodes_with_vms(), self._controller.queue
-        # Until each says what to do, its admin has no cause to do it.
-        if queue and all(self._never_fits(job, self.pool.min) and "Raise limits." in job.comment for job in queue):
+        # Until each says what to do, its admin has no cause to do it. One who has lowered a limit knows.
+        is_told = self.referee.has_other_limits or all("Raise limits." in job.comment for job in queue)
+        if queue and is_told and all(self._never_fits(job, self.pool.min) for job in queue):
             self.engine.tell("admin: lifts the limits")
-            self.stage.spec = self.referee.spec = (
-                self.stage.records().cluster().spec.model_copy(update={"limits": Limits()})
-            )
-            apply_cluster(self.stage.unexposed, self.stage.spec)
+            apply_cluster(self.stage.unexposed, self.stage.spec.model_copy(update={"limits": Limits()}))
         is_settled = not queue and have == self.names[: self.pool.min]
         return None if is_settled else f"VMs for {have}, and jobs {[job.id for job in queue]} unfinished"
 
@@ -96,8 +94,8 @@ class OnSlurm(Site):
             return
         replies = [Reply.model_validate_json(signing.verify(body, "reply", self.stage.key)) for body in inbox]
         inbox.clear()
-        stamp, self._seen = self.stage.head_time(), self._controller.view()
-        snapshot, changed = self._service.look(stamp)
+        time, stamp, self._seen = self.stage.head_time(), self.stage.stamp(), self._controller.view()
+        snapshot, changed = self._service.look(time, stamp)
         if changed or now >= self._next_heartbeat or any(reply.wants_snapshot for reply in replies):
             source = events.source_of(self.stage.spec.name)
             self.stage.send(
@@ -111,7 +109,8 @@ class OnSlurm(Site):
 
     def _check_ending(self, job: ModelJob, is_by_command: bool) -> None:
         """The service cannot forestall the ResumeTimeout of a node that it has not watched from the start."""
-        is_unwatched = any(node.since < self._away_until + 1 for node in job.nodes)
+        # The model's timeouts do not move with the head's clock, as Slurm's would.
+        is_unwatched = any(node.since < max(self._away_until, self.stage.clock_stepped_at) + 1 for node in job.nodes)
         if job.ends_at or (not is_by_command and is_unwatched):
             return
         if job.is_batch or not job.was_notified:
@@ -120,7 +119,7 @@ class OnSlurm(Site):
             )
 
     def _check_no_vm_is_wasted(self) -> None:
-        for job in self._controller.queue:
+        for job in [] if self.referee.has_other_limits else self._controller.queue:
             if job.nodes and job.was_all_cold and job.allocated_at and self._never_fits(job):
                 own = (m for m in self.referee.machines.values() if m.node in {node.name for node in job.nodes})
                 if machine := next((m for m in own if m.asked_at >= job.allocated_at and m.landed_at), None):

@@ -2,23 +2,31 @@
 
 from abc import ABC, abstractmethod
 from contextlib import suppress
+from datetime import UTC, datetime, timedelta
 
 from nodetide.control.admin import commands
-from nodetide.control.admin.clusters import Refused, apply_cluster
+from nodetide.control.admin.clusters import Refused
 from nodetide.control.reports.why import why
-from nodetide.model.api.views import Down, Keep, Up
+from nodetide.model.api.views import Down, Keep, Replace, Up
+from nodetide.model.config.cluster import Pool
+from nodetide.model.errors import NotFound
 from nodetide.model.hostlist import fold
 from nodetide.sim.trial.engine import Broken
+from nodetide.sim.trial.host import MISFORTUNES
 from nodetide.sim.trial.stage import Stage
 
 
 class Site(ABC):
     def __init__(self, stage: Stage) -> None:
         self.stage, self.engine, self.random, self.referee = stage, stage.engine, stage.engine.random, stage.referee
-        ((self.pool_name, self.pool),) = stage.spec.pools.items()
+        (self.pool_name,) = stage.spec.pools
         self.names = list(stage.spec.node_names(self.pool_name))
         self._working: set[str] = set()
         self._given_back: set[str] = set()
+
+    @property
+    def pool(self) -> Pool:
+        return self.stage.spec.pools[self.pool_name]
 
     @abstractmethod
     def act(self) -> None:
@@ -31,6 +39,10 @@ class Site(ABC):
     def tick(self) -> None:  # noqa: B027 - only a scheduler has work of its own
         """Called once a second."""
 
+    def known_idle(self) -> set[str]:
+        """After a rollback: the nodes that the admin must release, since no head service will speak for them."""
+        return set()
+
     def nodes_with_vms(self) -> list[str]:
         return sorted(map(self.referee.node_of, self.referee.ours()))
 
@@ -38,14 +50,19 @@ class Site(ABC):
         return [node for node in self.nodes_with_vms() if node in self.names]
 
     def some_nodes(self) -> set[str]:
-        return set(self.random.sample(self.names, self.random.randint(1, 3)))
+        return set(self.random.sample(self.names, self.some(3)))
+
+    def some(self, most: int) -> int:
+        return self.random.randint(1, most * self.stage.scale)
 
     def admin_acts(self) -> None:
         context, cluster, node = self.stage.context, self.stage.spec.name, self.random.choice(self.names)
         node = self.random.choice([node, *self.nodes_with_machines() * 2])
-        match self.random.choice(["up", "up", "down", "down", "force", "keep"]):
+        match self.random.choice(["up", "up", "down", "down", "force", "keep", "replace", "cancel", "reset"]):
+            case "replace" | "cancel" | "reset" as verb:
+                self._steer(verb, node)
             case "up":
-                whole, count = self.random.random() < 0.3, self.random.randint(1, 3)
+                whole, count = self.random.random() < 0.3, self.some(3)
                 self.engine.tell(f"admin: up {count}{', all or nothing' * whole}")
                 up = Up(id=self.engine.unique_id(), pool=self.pool_name, count=count, all_or_nothing=whole)
                 self.stage.persist(lambda: commands.up(context, cluster, up))
@@ -65,38 +82,41 @@ class Site(ABC):
                 self.referee.forced |= {node} if verb == "force" else set()
                 self.stage.persist(lambda: commands.down(context, cluster, Down(nodes={node}, force=verb == "force")))
 
-    def change_image(self) -> None:
-        spec, image = self.stage.spec, f"a:b:c:{self.engine.unique_id()}"
-        # So that single VMs and instances come to share a pool, as they do under `auto`.
-        launch = self.random.choice(["single", "bulk"])
-        self.engine.tell(f"admin: applies image {image}, with launch {launch}")
-        pools = {self.pool_name: self.pool.model_copy(update={"image": image, "launch": launch})}
-        self.stage.persist(lambda: apply_cluster(self.stage.context, spec.model_copy(update={"pools": pools})))
+    def _steer(self, verb: str, node: str) -> None:
+        context, cluster = self.stage.context, self.stage.spec.name
+        with suppress(Refused, NotFound):
+            if verb == "replace":
+                self.engine.tell(f"admin: replace {node}")
+                self.stage.persist(lambda: commands.replace(context, cluster, Replace(nodes={node})))
+            elif verb == "reset":
+                self.engine.tell("admin: reset")
+                self.stage.persist(lambda: commands.reset(context, cluster, self.pool_name))
+            elif running := self.stage.records().running_requests():
+                request = self.random.choice(running).id
+                self.engine.tell(f"admin: cancel {request}")
+                self.stage.persist(lambda: commands.cancel(context, cluster, request))
 
-    def run_a_job(self) -> None:
-        """Without a scheduler to close nodes, a job is safe once its busy report is on record."""
-        vms = [self.stage.cloud.vms[name] for name in self.stage.daemons]
-        node = self.referee.node_of(self.random.choice(vms)) if vms else None
-        if node is None or node in self._working:
+    def run_a_job(self, by_raw_clock: bool = False) -> None:
+        """Without a scheduler to close nodes, a job starts once its busy report has reached the queue."""
+        while not (self.stage.daemons or self.engine.is_calm):
+            self.engine.sleep(self.random.uniform(1, 30))
+        vm = self.random.choice(list(self.stage.daemons)) if self.stage.daemons else None
+        if vm is None or (node := self.referee.node_of(self.stage.cloud.vms[vm])) in self._working:
             return
         self._working.add(node)
-        report, vm = self.stage.post("node-health", busy=node), None
-        for _ in range(20):
-            self.engine.sleep(2)
-            row = self.stage.records().state([node]).nodes[node]
-            if (
-                row.busy
-                and row.busy_as_of == report.time
-                and row.machine
-                and row.machine.name_in_azure in self.stage.daemons
-            ):
-                vm = row.machine.name_in_azure
+        for _ in range(self.random.choice([1, 1, 2])):
+            report = self.stage.post("node-health", self.stage.stamp(by_raw_clock), busy=node)
+            while report in self.stage.outbox:
+                self.engine.sleep(2)
+            row = self.stage.records().state([node]).nodes.get(node)
+            if row and row.machine and row.machine.name_in_azure == vm and vm in self.stage.daemons:
                 self.engine.tell(f"site: a job runs on {vm}")
                 self.referee.jobs.add(vm)
+                self.referee.reported_busy_at[vm] = self.engine.seconds
                 self.engine.sleep(self.random.uniform(10, 150))
                 self.referee.jobs.discard(vm)
-                break
-        self.stage.post("node-health", idle=node)
+            self.stage.post("node-health", idle=node)
+            self.engine.sleep(self.random.uniform(0, 30))
         self._working.remove(node)
 
 
@@ -108,6 +128,7 @@ class ByName(Site):
         # With the id of the event that last asked.
         self._wanted: dict[str, str] = {}
         self._asked_again: set[str] = set()
+        self._has_repeated_itself = False
 
     def act(self) -> None:
         nodes, action = self.some_nodes(), self.random.choice(["up", "up", "up", "down", "down", "fail", "job", "job"])
@@ -124,20 +145,34 @@ class ByName(Site):
 
     def unmet(self) -> str | None:
         have = self.nodes_with_vms()
+        if self.referee.was_rolled_back and not self._has_repeated_itself:
+            self._has_repeated_itself = True
+            return self._repeat_itself()
         if self._working or len(set(have)) < len(have) or set(have) - self._wanted.keys():
             return f"VMs for {have}, where only {sorted(self._wanted)} are wanted"
         for name in sorted(self._wanted.keys() - set(have)):
             records = self.stage.records()
             reason = why(records, self._wanted[name]).reason or why(records, name).reason
-            if reason is None:
+            if reason is None and not self.referee.was_rolled_back:
                 raise Broken(f"Promise 4: {name} is wanted, and has neither a VM nor a reason.")
-            if reason.kind == "limit" and name in self._asked_again:
+            if reason and reason.kind == "limit" and name in self._asked_again:
                 del self._wanted[name]
         # What failed with a reason is asked for again, as far as the limits allow.
         if lacking := self._wanted.keys() - set(have):
             self._ask(lacking, whole=False)
             self._asked_again |= lacking
         return f"no VM for {fold(lacking)}" if lacking else None
+
+    def known_idle(self) -> set[str]:
+        return set(self.nodes_with_machines()) - self._working
+
+    def _repeat_itself(self) -> str:
+        """The table has forgotten some of what it was told."""
+        if unwanted := set(self.names) - self._wanted.keys():
+            self.stage.post("scale-down", nodes=unwanted)
+        if self._wanted:
+            self._ask(set(self._wanted), whole=False)
+        return "events to repeat"
 
     def _ask(self, nodes: set[str], whole: bool) -> None:
         self._wanted |= dict.fromkeys(nodes, self.stage.post("scale-up", nodes=nodes, all_or_nothing=whole).id)
@@ -147,19 +182,41 @@ class ByCount(Site):
     """Asks for numbers of nodes. They idle out, down to the pool's minimum."""
 
     def act(self) -> None:
-        match self.random.choice(["up", "up", "down", "unhealthy", "job", "job", "admin", "admin"]):
+        match self.random.choice(["up", "up", "down", "unhealthy", "job", "job", "job", "force", "admin", "admin"]):
+            case "force" if nodes := self.nodes_with_machines():
+                self._start_over(self.random.choice(nodes))
             case "up":
-                count, whole = self.random.randint(1, 4), self.random.random() < 0.3
+                count, whole = self.some(4), self.random.random() < 0.3
                 self.stage.post("scale-up", pool=self.pool_name, count=count, all_or_nothing=whole)
             case "down":
                 self.stage.post("scale-down", nodes=self.some_nodes())
             case "unhealthy":
                 self.stage.post("node-health", unhealthy=self.random.choice(self.names))
             case "job":
-                self.run_a_job()
+                # As a head node of an earlier release does, whose times go back with its clock.
+                self.run_a_job(by_raw_clock=True)
             case "admin":
                 self.admin_acts()
 
     def unmet(self) -> str | None:
         have = self.nodes_with_vms()
         return None if len(have) == self.pool.min and not self._working else f"VMs for {have}, not {self.pool.min}"
+
+    def known_idle(self) -> set[str]:
+        return set(self.nodes_with_machines()) - self._working
+
+    def _start_over(self, node: str) -> None:
+        """Ends a node's machine by force, asks for another, and gives that a job."""
+        event, before = self.stage.post("scale-down", nodes=node, force=True), set(self.stage.daemons)
+        self.referee.forced_until[node] = datetime.max.replace(tzinfo=UTC)
+        while event in self.stage.outbox:
+            self.engine.sleep(1)
+        # A queue's times are in whole seconds.
+        self.referee.forced_until[node] = self.engine.now() + timedelta(seconds=1)
+        self.engine.sleep(2)
+        with suppress(*MISFORTUNES):
+            commands.up(self.stage.context, self.stage.spec.name, Up(id=event.id, pool=self.pool_name, count=1))
+        for _ in range(20):
+            self.engine.sleep(2)
+            if self.stage.daemons.keys() - before:
+                return self.run_a_job()

@@ -10,6 +10,7 @@ from nodetide.control.admin.clusters import apply_cluster
 from nodetide.control.engine.store import ClusterRecords
 from nodetide.control.ports import Out
 from nodetide.control.triggers.agents import Unauthorised
+from nodetide.head.stamps import stamp_after
 from nodetide.model.api.views import Report
 from nodetide.model.config.cluster import ClusterSpec
 from nodetide.model.messages import events
@@ -21,24 +22,29 @@ from nodetide.sim.memory import MemoryStore
 from nodetide.sim.trial.chaos import Hazards, Odds
 from nodetide.sim.trial.engine import Engine
 from nodetide.sim.trial.host import MISFORTUNES, Host
+from nodetide.sim.trial.outages import Outages
 from nodetide.sim.trial.referee import Referee, WatchedCloud, WatchedStore
 
-_AGENT_PAUSE = 4
+_AGENT_PAUSE, _LONGEST_AGENT_PAUSE = 4, 20
 
 
 class Stage:
-    def __init__(self, engine: Engine, spec: ClusterSpec) -> None:
-        self.engine, self.spec, random = engine, spec, engine.random
+    def __init__(self, engine: Engine, spec: ClusterSpec, scale: int) -> None:
+        # The cluster has four times as many nodes, and its users ask for as many times more.
+        self.scale = scale
+        self.engine, random = engine, engine.random
         self.odds = Odds.draw(engine)
         self.skew = random.choice([0, 0, random.uniform(-120, 120)])
+        self.clock_stepped_at = -1.0
         self.cloud = CloudModel(lambda: engine.seconds)
         self.cloud.seconds = Seconds(random.uniform(1, 10), random.uniform(1, 10), random.choice([0, 2, 20]))
         self.cloud.on_change = self._follow
-        self.referee, self.host = Referee(engine, self.cloud, spec), Host(engine, self.odds)
-        self._store = WatchedStore(self.referee)
-        ports = {"store": self._store, "history": MemoryStore(), "queues": self.host}
+        self.outages = Outages(engine, spec.name)
+        self.referee, self.host = Referee(engine, self.cloud, spec), Host(engine, self.odds, self.outages)
+        self.store = WatchedStore(self.referee, engine.now)
+        ports = {"store": self.store, "history": MemoryStore(), "queues": self.host}
         ports["cloud"] = WatchedCloud(self.cloud, self.referee)
-        meet = Hazards(engine, self.odds).meet
+        meet = Hazards(engine, self.odds, self.outages).meet
         self.context = context_of(engine, ports, before=partial(meet, "before"), after=partial(meet, "after"))
         # For looking at the records from outside, in no time.
         self.unexposed = context_of(engine, ports)
@@ -46,8 +52,15 @@ class Stage:
         # When each VM that runs its daemon booted.
         self.daemons: dict[str, float] = {}
         self._booted: set[tuple[str, float]] = set()
+        self.outbox: list[events.Event] = []
+        self._last_stamp = self.head_time()
         apply_cluster(self.unexposed, spec)
         self.key = self.context.head_key(self.records().cluster())
+
+    @property
+    def spec(self) -> ClusterSpec:
+        """As the table has it."""
+        return self.referee.spec
 
     def records(self) -> ClusterRecords:
         return ClusterRecords(self.unexposed, self.spec.name)
@@ -57,15 +70,26 @@ class Stage:
         self.engine.seconds += 1e-5
         return self.engine.now() + timedelta(seconds=self.skew)
 
-    def event(self, kind: str, **data: object) -> events.Event:
+    def stamp(self, by_raw_clock: bool = False) -> datetime:
+        now = self.head_time()
+        self._last_stamp = stamp_after(self._last_stamp, now)
+        return now if by_raw_clock else self._last_stamp
+
+    def event(self, kind: str, time: datetime | None = None, **data: object) -> events.Event:
         document = {"type": f"nodetide.{kind}", "id": self.engine.unique_id(), "data": data}
-        return events.complete_event(document, self.spec.name, self.head_time())
+        return events.complete_event(document, self.spec.name, time or self.stamp())
 
     def send(self, event: events.Event) -> None:
-        self.host.send(event.queue, signed(event, self.key))
+        self.outbox.append(event)
+        self.ship()
 
-    def post(self, kind: str, **data: object) -> events.Event:
-        event = self.event(kind, **data)
+    def ship(self) -> None:
+        while self.outbox and not self.outages.is_down("head", self.outbox[0].queue):
+            event = self.outbox.pop(0)
+            self.host.send(event.queue, signed(event, self.key, sent=self.head_time().timestamp()))
+
+    def post(self, kind: str, time: datetime | None = None, **data: object) -> events.Event:
+        event = self.event(kind, time, **data)
         self.engine.tell(f"head: posts {kind} {event.data.model_dump_json(exclude_defaults=True)}")
         self.send(event)
         return event
@@ -74,8 +98,9 @@ class Stage:
         """A caller of the HTTP API tries until it gets an answer."""
         while True:
             with suppress(*MISFORTUNES):
-                return call()
-            self.engine.sleep(_AGENT_PAUSE)
+                return self.engine.invoke(call)
+            has_waited_long = self.outages.wait_for("app", "tables", "work")
+            self.engine.sleep(self.engine.random.uniform(0, _LONGEST_AGENT_PAUSE) if has_waited_long else _AGENT_PAUSE)
 
     def _follow(self, vm: ModelVm) -> None:
         exists = self.cloud.vms.get(vm.name) is vm

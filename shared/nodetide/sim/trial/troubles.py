@@ -1,4 +1,4 @@
-"""What Azure, and people in its portal, do to a run."""
+"""What Azure, people in its portal, and the head node's clock do to a run."""
 
 from dataclasses import replace
 from typing import get_args
@@ -17,22 +17,39 @@ from nodetide.sim.trial.stage import Stage
 
 _KINDS = ["shortage"] * 4 + ["mishap"] * 6 + ["loss", "unhealthy"] * 3
 _KINDS += ["quota", "throttle", "image", "lock", "cut", "relief"]
-_FAR_TOO_LATE = 500
+_KINDS += ["outage"] * 3 + ["clock", "false 404"] * 2
+FAR_TOO_LATE = 500
+# Within the five minutes by which an event may be ahead.
+_WORST_CLOCK = 240
+LONGEST_ROLLBACK = 60
 
 
-def add_strangers(stage: Stage) -> None:
+def add_strangers(stage: Stage, with_an_orphan: bool) -> None:
     """Someone else's VM, and one with our tags that the table has lost."""
     spec, (pool,) = stage.spec, stage.spec.pools
     offering = offerings_of(stage.records().cluster(), pool)[0]
     vm = NewVm("theirs", "theirs", spec.azure, offering, spec.pools[pool].image, spec.ssh_public_key, {}, "")
     tags = {DEPLOYMENT_TAG: stage.context.deployment, CLUSTER_TAG: spec.name, NODE_TAG: next(spec.node_names(pool))}
-    for stranger in (vm, replace(vm, name="unrecorded", tags=tags)):
+    for stranger in [vm, *[replace(vm, name="unrecorded", tags=tags)] * with_an_orphan]:
         stage.referee.strangers.add(stranger.name)
         stage.cloud.put(spec.azure.subscription, spec.azure.resource_group, stranger.name, vm_body(stranger))
 
 
 def make_trouble(stage: Stage) -> None:
     stage.engine.tell(f"fault: {_inject(stage)}")
+
+
+def roll_back(stage: Stage) -> None:
+    engine, cluster = stage.engine, stage.spec.name
+    copy, keeps_newer_rows = dict(stage.store.partitions[cluster]), engine.random.random() < 0.5
+    engine.tell("admin: copies the table")
+    # Most is at stake once a job runs of which the copy knows nothing.
+    known, give_up_at = set(stage.referee.jobs), engine.seconds + LONGEST_ROLLBACK - 10
+    while stage.referee.jobs <= known and engine.seconds < give_up_at:
+        engine.sleep(1)
+    engine.sleep(engine.random.uniform(0, 9))
+    engine.tell(f"fault: the copy is put back{', over the newer rows' * keeps_newer_rows}")
+    stage.store.put_back(cluster, copy, keeps_newer_rows)
 
 
 def note_late_vms(stage: Stage) -> None:
@@ -54,7 +71,7 @@ def _inject(stage: Stage) -> str:
         case "mishap":
             mishap: Mishap = random.choice([*get_args(Mishap), "lost-reply", "late-vm"])
             faults.mishaps[mishap] += random.randint(1, 3)
-            faults.lateness = random.choice([3, 20, 60, _FAR_TOO_LATE])
+            faults.lateness = random.choice([3, 20, 60, FAR_TOO_LATE])
             return f"{mishap} for the next {faults.mishaps[mishap]}"
         case "quota":
             quota = random.choice([SKUS[size.lower()].family, REGIONAL_QUOTA, SPOT_QUOTA])
@@ -68,8 +85,18 @@ def _inject(stage: Stage) -> str:
             faults.broken_pools.add(name)
             return "the image is broken"
         case "cut":
-            stage.host.head_cut_off_until = stage.engine.seconds + random.uniform(30, 300)
-            return f"the head node is cut off until {stage.host.head_cut_off_until:.0f}"
+            return stage.outages.begin(["head"], random.uniform(30, 300))
+        case "outage":
+            return stage.outages.begin_any()
+        case "clock":
+            stage.skew = 0 if stage.skew else random.choice([3, _WORST_CLOCK, random.uniform(-120, _WORST_CLOCK)])
+            stage.clock_stepped_at = stage.engine.seconds
+            return f"the head's clock steps, and is off by {stage.skew:.0f} s"
+        case "false 404" if unhidden := sorted(stage.daemons.keys() - stage.referee.once_hidden):
+            missed = random.choice(unhidden)
+            faults.hidden[missed] = stage.engine.seconds + 60
+            stage.referee.once_hidden.add(missed)
+            return f"Azure misses {missed}, in lists and in the next read"
         case "lock":
             faults.is_locked = True
             return "deletions are refused"

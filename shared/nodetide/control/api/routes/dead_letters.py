@@ -9,7 +9,7 @@ from nodetide.control.api.access import TheCaller, TheContext
 from nodetide.control.api.guard import changes, guarded_router, reads, require
 from nodetide.control.api.listing import Pager
 from nodetide.control.context import Context
-from nodetide.control.triggers.poison_messages import collect_given_up
+from nodetide.control.triggers.retries import collect_given_up
 from nodetide.model.api import views
 from nodetide.model.api.callers import Caller, Role
 from nodetide.model.records import rows

@@ -1,0 +1,66 @@
+"""`nodetide post`: the event is on disk before anything is called, and is then delivered if that is quick."""
+
+import shutil
+import time
+from pathlib import Path
+
+from nodetide.head.link import Link
+from nodetide.head.outbox import Outbox
+from nodetide.head.profile import read_profile
+from nodetide.head.splitting import parts_of
+from nodetide.model.errors import BadInput, OperationFailed
+from nodetide.model.messages import events
+from nodetide.model.patience import in_background
+
+_PATIENCE, _PAUSE = 3, 0.01
+
+
+def post_event(outbox: Outbox, event: events.Event) -> str | None:
+    """Returns why the event is still in the outbox, if it is."""
+    read_profile()
+    parts_of(event)
+    entry = outbox.keep(events.event_bytes(event).decode())
+    delivery = _Delivery(outbox, entry)
+    try:
+        in_background(delivery.run).result(_PATIENCE)
+        return None
+    except BadInput:
+        entry.unlink(missing_ok=True)
+        raise
+    except TimeoutError:
+        trouble = f"{delivery.waits_for} did not answer within {_PATIENCE} s."
+    except OperationFailed as error:
+        trouble = str(error)
+    finally:
+        delivery.is_over = True
+        outbox.shipper_lock.release()
+        # Also for an event whose hook saw that we held the lock.
+        if outbox.waiting():
+            outbox.see_it_shipped()
+    return trouble
+
+
+def forget_if_unused(outbox: Outbox) -> None:
+    """After a mistyped name, whose folder would tell the hooks that there is such a cluster."""
+    if {path.name for path in outbox.folder.rglob("*")} <= {"outbox", "last-stamp", "service.lock", "shipper.lock"}:
+        shutil.rmtree(outbox.folder, ignore_errors=True)
+
+
+class _Delivery:
+    def __init__(self, outbox: Outbox, entry: Path) -> None:
+        self._outbox, self._entry = outbox, entry
+        self.waits_for, self.is_over = "The function app", False
+
+    def run(self) -> None:
+        """Oldest first, by whoever ships already, so that no event overtakes one from before it."""
+        link, outbox = Link(self._outbox.cluster), self._outbox
+        has_service = outbox.service_lock.is_held_elsewhere()
+        if not has_service:
+            link.identity()
+        self.waits_for = "The queue"
+        while self._entry.exists() and not self.is_over:
+            if not has_service and outbox.shipper_lock.acquire():
+                link.ship(outbox)
+                link.reset()
+            else:
+                time.sleep(_PAUSE)

@@ -1,0 +1,113 @@
+"""Clocks that are fast or step, and events that come twice."""
+
+from datetime import timedelta
+
+import pytest
+
+from nodetide.control.triggers.events import handle_event
+from nodetide.model.messages import events
+from nodetide.sim.harness import signed
+from tests.support.world import World
+
+NODE = "lab-cpu-1"
+
+
+def queued(world, clock_ahead, **health):
+    """A report that a head node stamps and sends by that clock. Returns what delivers it."""
+    world.stall(2)
+    now = world.runtime.now()
+    time = now + timedelta(seconds=clock_ahead)
+    event = events.complete_event({"type": "nodetide.node-health", "data": health}, "lab", time)
+    body = signed(event, world.key, sent=time.timestamp()).encode()
+    return lambda: handle_event(world.context, event.queue, body, now)
+
+
+@pytest.mark.parametrize(
+    ("kind", "data"), [("scale-down", {"force": True}), ("scale-down", {}), ("failure", {"reason": "It hangs."})]
+)
+def test_a_release_from_a_fast_clock_that_comes_twice_spares_the_next_machine(kind, data):
+    world = World().start(NODE)
+    release = world.message(kind, nodes=NODE, ago=-3, **data)
+    world.deliver(release)
+    world.up(1)
+    world.wait(5)
+    world.post("node-health", busy=NODE)
+    world.deliver(release)
+    world.wait(5)
+    assert world.states() == {NODE: "ready"}
+
+
+def test_force_does_not_end_the_job_of_a_machine_that_was_planned_after_it_was_queued():
+    world = World().start(NODE)
+    world.enqueue("scale-down", nodes=NODE, force=True, ago=-60, delay=20)
+    world.down(NODE)
+    world.wait(3)
+    world.up(1)
+    world.wait(5)
+    world.post("node-health", busy=NODE)
+    world.wait(30)
+    assert world.states() == {NODE: "draining"}
+
+
+def test_a_script_may_give_all_its_events_one_id():
+    world = World().start(NODE)
+    for _ in range(2):
+        world.post("scale-down", nodes=NODE, id="always")
+        assert world.states() == {NODE: "deleting"}
+        world.start(NODE)
+
+
+@pytest.mark.parametrize("order", [1, -1])
+@pytest.mark.parametrize(("before", "after"), [(240, 0), (0, -240)])
+def test_busy_counts_though_the_clock_was_set_back_since_idle(before, after, order):
+    world = World().start(NODE)
+    for deliver in [queued(world, before, idle=NODE), queued(world, after, busy=NODE)][::order] * 2:
+        deliver()
+    assert world.nodes()[NODE].busy
+
+
+def test_busy_counts_after_an_idle_report_that_was_given_a_time_in_the_future():
+    world = World().start(NODE)
+    world.post("node-health", idle=NODE, ago=-240)
+    world.post("node-health", busy=NODE)
+    assert world.nodes()[NODE].busy
+    world.post("node-health", idle=NODE)
+    assert not world.nodes()[NODE].busy
+
+
+@pytest.mark.parametrize("order", [1, -1])
+def test_idle_counts_once_a_fast_clock_has_been_set_right(order):
+    world = World().start(NODE)
+    busy = queued(world, 240, busy=NODE)
+    world.stall(5)
+    for deliver in [busy, queued(world, 0, idle=NODE)][::order] * 2:
+        deliver()
+    assert not world.nodes()[NODE].busy
+
+
+def test_under_a_clock_that_is_always_fast_the_later_report_wins():
+    world = World().start(NODE)
+    busy, idle = queued(world, 240, busy=NODE), queued(world, 240, idle=NODE)
+    idle()
+    world.stall(300)
+    busy()
+    assert not world.nodes()[NODE].busy
+
+
+@pytest.mark.parametrize(
+    ("newer", "older", "said"),
+    [
+        (("node-health", "idle"), ("node-health", "busy"), "busy"),
+        (("node-health", "busy"), ("node-health", "idle"), "idle"),
+        (("scale-up", "nodes"), ("scale-down", "nodes"), "scale-down"),
+        (("scale-down", "nodes"), ("scale-up", "nodes"), "scale-up"),
+    ],
+)
+def test_why_shows_an_event_that_lost_to_a_newer_one_once(newer, older, said):
+    world = World()
+    world.post(newer[0], **{newer[1]: NODE})
+    late = world.message(older[0], ago=60, **{older[1]: NODE})
+    for _ in range(2):
+        world.deliver(late)
+    (line,) = (moment.what for moment in world.why(NODE).timeline if "ignored" in moment.what)
+    assert line.startswith(f"{NODE}: `{said}` ignored, since its time, 2027-01-04 08:59:00 UTC, is not after")
