@@ -25,7 +25,16 @@ settings.load_profile("nodetide")
 # A file that started last would run on alone, so the longest go first.
 LONGEST = [
     *("test_simulation", "test_other_python", "test_package", "test_gridengine", "test_demo", "test_node_setup"),
-    *("test_nodes", "test_jobs", "test_killed", "test_head_install", "test_releases", "test_limits", "test_promises"),
+    *(
+        "test_outages",
+        "test_nodes",
+        "test_jobs",
+        "test_killed",
+        "test_head_install",
+        "test_releases",
+        "test_limits",
+        "test_promises",
+    ),
     *("test_agent", "test_bulk", "test_races"),
 ]
 

@@ -52,6 +52,30 @@ def test_vms_made_since_the_backup_are_adopted_and_those_gone_since_stay_gone():
     assert not vms & set(world.cloud.vms)
 
 
+@pytest.mark.parametrize("launch", ["single", "bulk"])
+def test_a_restore_just_after_a_burst_adopts_the_vms_that_azure_does_not_list_yet(launch):
+    world = World(launch=launch).start("lab-cpu-[1-4]")
+    saved = saved_from(world)
+    world.apply(launch="single")
+    world.start("lab-cpu-[5-8]")
+    lose_the_records(world)
+    world.cloud.seconds.list_lag = 20
+    assert len(restore(world, saved).adopted) == 8
+
+
+def test_one_that_has_no_trace_at_all_yet_is_adopted_when_it_shows(monkeypatch):
+    world = World()
+    saved = saved_from(world)
+    world.start("lab-cpu-1")
+    lose_the_records(world)
+    world.cloud.seconds.list_lag = 20
+    monkeypatch.setattr(world.cloud, "parts_page", lambda *_: ([], None))
+    assert restore(world, saved).adopted == []
+    world.up(1)
+    world.wait(60)
+    assert (world.nodes()["lab-cpu-1"].busy, world.vms("lab-cpu-1")[1:]) == (True, [])
+
+
 def test_an_agent_that_the_backup_knows_is_heard_again():
     world = World().start("lab-cpu-1")
     saved = saved_from(world)

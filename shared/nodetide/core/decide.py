@@ -45,7 +45,7 @@ _RULES: dict[type[facts.Fact], Callable[[Draft, Any], None]] = {
     facts.OrphansAdopted: restore.on_orphans_adopted,
     facts.Repriced: prices.on_repriced,
     facts.PricesCounted: prices.on_prices_counted,
-    facts.ReconcileBegan: gaps.on_reconcile_began,
+    facts.ReconcileBegan: restore.on_reconcile_began,
     facts.ReconcileEnded: gaps.on_reconcile_ended,
     facts.RowsRead: quarantine.on_rows_read,
     facts.LaunchDue: launch.on_launch_due,

@@ -265,7 +265,7 @@ class PricesCounted(Fact):
 
 @dataclass(frozen=True, kw_only=True)
 class ReconcileBegan(Fact):
-    """It changes nothing itself, but any decision notices a gap or a restored table."""
+    """It changes nothing itself, but any decision notices that the table was put back."""
 
 
 @dataclass(frozen=True, kw_only=True)

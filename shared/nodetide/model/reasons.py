@@ -28,10 +28,15 @@ class Reason(BaseModel):
     message: str
     advice: str
 
+    @field_validator("code", "advice")
+    @classmethod
+    def _whole_characters(cls, text: str) -> str:
+        return text.encode(errors="replace").decode()
+
     @field_validator("message")
     @classmethod
     def _fit_to_keep(cls, message: str) -> str:
-        message = without_secrets(message)
+        message = fit_to_store(message)
         if len(message) <= MAX_MESSAGE_LENGTH:
             return message
         # A script's output has its cause at the end.

@@ -38,6 +38,7 @@ CASES = {
     "not an object": (lambda key: sign(b"[]", "event", "lab", key), "one JSON object"),
     "nested too deeply": (lambda key: sign(b"[" * 40_000, "event", "lab", key), "too deep"),
     "half a character": (signed(id="\ud800"), "id:"),
+    "half a character as a pool": (signed(data={"pool": "\ud800", "count": 1}), "data.pool:"),
     "unknown type": (signed(type="nodetide.scaleup"), "Did you mean nodetide.scale-up?"),
     "wrong queue": (signed(type="nodetide.scale-down"), "belongs on the scale-down queue"),
     "misspelt field": (signed(data={"node": "lab-cpu-1"}), "Did you mean nodes?"),
@@ -90,3 +91,24 @@ def test_rubbish_on_the_work_queue_is_kept_too():
     world = World()
     handle_work(world.context, b"\xff")
     assert [letter.queue for letter in dead_letters(world.context)] == ["work"]
+
+
+HALF = "a\ud800"
+UNMET = {"jobs": "1", "count": 1, "reason": {"code": HALF, "kind": "boot", "message": HALF, "advice": HALF}}
+
+
+@pytest.mark.parametrize(
+    ("kind", "data"),
+    [
+        ("failure", {"nodes": "lab-cpu-1", "reason": HALF}),
+        ("node-health", {"unhealthy": "lab-cpu-1", "reason": HALF}),
+        ("node-health", {"snapshot": True, "unmet": [UNMET]}),
+    ],
+)
+def test_half_a_character_in_free_text_is_stored_as_a_question_mark(kind, data):
+    world = World(scheduler="slurm").start("lab-cpu-1")
+    world.deliver((kind, signed(type=f"nodetide.{kind}", data=data, time=f"{world.runtime.now()}")(world.key).encode()))
+    assert (
+        dead_letters(world.context),
+        any("a?" in body for body in world.stored().values()),
+    ) == ([], True)

@@ -8,6 +8,8 @@ import pytest
 from hypothesis import given, settings
 from hypothesis import strategies as st
 
+from nodetide.model.errors import BadInput
+from nodetide.sim.replay import traces
 from nodetide.sim.replay.runs import Replay
 from nodetide.sim.replay.shapes import cluster_for
 from nodetide.sim.replay.traces import Job, read_trace
@@ -116,6 +118,15 @@ def test_each_form_of_a_log_gives_the_same_jobs(tmp_path):
         "sacct": sacct.encode(),
         "commas": sacct.replace("|", ",").encode(),
         "tabs": sacct.replace("|", "\t").encode(),
+        "a warning": f"sacct: warning: the plugin is old\n{sacct}sacct: error: it ended\n".encode(),
+        "titles": f"Jobs submitted in 2026, by cluster\n\n{sacct}".replace(
+            "\n" + HEADER, "\n==> 02.txt <==\n" + HEADER
+        ).encode(),
+        "a spreadsheet's title": ("Usage,,,,,\n" + sacct.replace("|", ",")).encode(),
+        "two months": f"{HEADER}7|60|00:10:00|2K||\n8_1|0|00:00:05|1||\n\ufeff{sacct}".encode(),
+        "two months, one header": f"{sacct}7|60|1-02:03:04|2K||\n".encode(),
+        "two months, no ids": b"Submit|ElapsedRaw|NCPUS\n0|5|1\n60|93784|2048\n"
+        b"NCPUS|Submit|ElapsedRaw\n2048|60|93784\n",
         "quoted": b'"Submit";"JobName";"ElapsedRaw";"NCPUS"\n60;"a;b";93784;2048\n0;c;5;1\n',
         "a lone quote": b'Submit|JobName|ElapsedRaw|NCPUS\n60|"a|93784|2048\n0|c|5|1\n',
         "ends": b"End|Start|ReqCPUS|Submit|\n93884|100|2048|1970-01-01T00:01:00|\n15|10|1|0|\n",
@@ -123,6 +134,26 @@ def test_each_form_of_a_log_gives_the_same_jobs(tmp_path):
     for name, content in forms.items():
         (tmp_path / name).write_bytes(content)
         assert [job[:3] for job in read_trace(tmp_path / name)] == [(0, 5, 1), (60, 93784, 2048)], name
+
+
+@pytest.mark.parametrize(
+    "log",
+    ["Submit|ElapsedRaw|NCPUS\n0|5|1\n0|5|1\n", HEADER + "1|0|00:00:05|1||\n1|99|00:00:05|1||\n", swf((0, 5, 1)) * 2],
+)
+def test_jobs_that_only_look_alike_or_share_an_id_all_count(tmp_path, log):
+    (tmp_path / "log").write_text(log)
+    assert len(read_trace(tmp_path / "log")) == 2
+
+
+@pytest.mark.parametrize(
+    "line", ["\n", "; a comment\n", "1.0|0|00:01:00|1||\n", "1|0|00:01:00|1||\n", " " * 90_000 + "\n"], ids=len
+)
+def test_a_small_gzip_of_gigabytes_is_refused_before_it_is_read(tmp_path, monkeypatch, line):
+    monkeypatch.setattr(traces, "_READ_FOR_NOTHING", 1_000_000)
+    megabyte = gzip.compress((line * (1_000_000 // len(line))).encode())
+    (tmp_path / "log.gz").write_bytes(gzip.compress(HEADER.encode()) + megabyte * 3000)
+    with pytest.raises(BadInput, match=r"line \d{2,4}: the log is mostly blank lines, comments, job steps"):
+        read_trace(tmp_path / "log.gz")
 
 
 @pytest.mark.parametrize(
@@ -135,6 +166,10 @@ def test_each_form_of_a_log_gives_the_same_jobs(tmp_path):
         (HEADER + "1|yesterday|00:01:00|1||\n", "line 2: 'yesterday' is not a date"),
         (HEADER + "1|0|00:01:00|1|a|b|c\n", "line 2: it has 7 fields"),
         (gzip.compress(b"1", mtime=0), "must end in .gz"),
+        (HEADER + "1|0|999999999-00:01:00|1||\n", "line 2: 999999999-00:01:00 is out of range"),
+        (swf(*[(0, 9e9, 40)] * 30), "would take thousands of years"),
+        ("1|0|00:01:00|1||\n" + HEADER, "line 1: the header lacks"),
+        ("sacct: warning: it is old\nJanuary\nJobID|JobName|NCPUS\n", "line 3: the header lacks Submit"),
         ("; nothing\n", "holds no job"),
         (HEADER + "1.0|0|00:01:00|1||\n", "a dot in its JobID"),
     ],

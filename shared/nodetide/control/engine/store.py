@@ -48,6 +48,10 @@ class _Version(NamedTuple):
     record: BaseModel | None
 
 
+class TooBusy(OperationFailed):
+    pass
+
+
 class UnknownCluster(NotFound):
     def __init__(self, name: str) -> None:
         super().__init__(f"Unknown cluster {name[:60]!r}. See `nodetide cluster list`, or apply its file first.")
@@ -147,7 +151,7 @@ class ClusterRecords:
             except Conflict:
                 self.forget()
                 self.context.runtime.back_off(count)
-        raise OperationFailed(f"The records of {self.name} are too busy to change. Try again.")
+        raise TooBusy(f"The records of {self.name} are too busy to change. Try again.")
 
     def get(self, key: str, shape: type[RecordT]) -> RecordT | None:
         found = next(iter(self._get_all([key], shape)), None)

@@ -156,7 +156,8 @@ def _look_around(executor: Executor, is_full: bool) -> tuple[list[str], Observed
 
 def _reconcile(executor: Executor, is_full: bool) -> None:
     records, now = executor.records, executor.context.runtime.now
-    executor.tell(facts.ReconcileBegan())
+    if records.canary().etag != records.state().ledger.canary:
+        executor.tell(facts.ReconcileBegan())
     began_at, revision = now(), records.state().ledger.revision
     keys = [request.key for request in records.running_requests()]
     names, seen, metered_until = _look_around(executor, is_full)

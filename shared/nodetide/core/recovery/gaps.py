@@ -2,7 +2,7 @@
 
 from datetime import timedelta
 
-from nodetide.core.facts import ReconcileBegan, ReconcileEnded
+from nodetide.core.facts import ReconcileEnded
 from nodetide.core.state import Draft
 from nodetide.model.records.nodes import Machine, Node
 
@@ -30,10 +30,6 @@ def notice_gap(draft: Draft) -> None:
         if draft.now > ledger.heartbeat_due + max(allowed, _OUTAGE):
             ledger.back_from_outage_at = draft.now
         ledger.back_at, ledger.heartbeat_due = draft.now, draft.now + SETTLING
-
-
-def on_reconcile_began(draft: Draft, fact: ReconcileBegan) -> None:
-    """`decide` has done all that is needed."""
 
 
 def on_reconcile_ended(draft: Draft, fact: ReconcileEnded) -> None:

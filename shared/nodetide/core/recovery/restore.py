@@ -4,7 +4,7 @@ from collections.abc import Iterable
 from datetime import datetime, timedelta
 
 from nodetide.core import reasons
-from nodetide.core.facts import OrphansAdopted, Restored
+from nodetide.core.facts import OrphansAdopted, ReconcileBegan, Restored
 from nodetide.core.machines.lifecycle import move
 from nodetide.core.recovery.ordering import was_queued_after
 from nodetide.core.state import Draft
@@ -41,6 +41,10 @@ def notice_restore(draft: Draft, names: Iterable[str]) -> None:
     for stored in draft.stored_nodes(names):
         if stored.restored_at != ledger.restored_at:
             _distrust(draft, draft.node(stored.name), ledger.restored_at)
+
+
+def on_reconcile_began(draft: Draft, fact: ReconcileBegan) -> None:
+    """`notice_restore` has done all that is needed."""
 
 
 def on_restored(draft: Draft, fact: Restored) -> None:

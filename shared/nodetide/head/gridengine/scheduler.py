@@ -113,11 +113,12 @@ class GridEngine:
 
     def _bury_the_dead(self, look: Look) -> None:
         unknown, machines, entries = self._membership.unknown(look), look.machines, self._membership.entries
-        unsure = [Holding(node=n, vm=entries[n].vm if n in entries else None) for n in unknown if n not in machines]
-        # A machine that the records merely lack may be an orphan with jobs. The function app knows which.
+        # The records may merely lack a host's VM, which is then an orphan with jobs. The function app knows which.
+        replaced = {node for node in unknown if node in machines and machines[node].phase != "starting"}
+        unsure = [Holding(node=n, vm=entries[n].vm if n in entries else None) for n in unknown if n not in replaced]
         recalls = self._wire.recalls(unsure) if unsure else []
-        lost = {recall.node for recall in recalls if recall.is_lost}
-        self._membership.remove_lost(look, [node for node in unknown if node in lost or node in machines])
+        lost = replaced | {recall.node for recall in recalls if recall.is_lost}
+        self._membership.remove_lost(look, [node for node in unknown if node in lost])
 
     def _ask(self, new: Counter[Supply], now: float) -> None:
         for supply, count in new.items():

@@ -1,21 +1,26 @@
 """Reads YAML, and says on which line each error is."""
 
+import warnings
 from collections.abc import Iterator
 from typing import Any
 
 from pydantic import BaseModel
 from ruamel.yaml import YAML
-from ruamel.yaml.error import MarkedYAMLError
+from ruamel.yaml.composer import Composer, ComposerError
+from ruamel.yaml.error import MarkedYAMLError, YAMLWarning
+from ruamel.yaml.events import AliasEvent
 from ruamel.yaml.nodes import MappingNode, Node, ScalarNode, SequenceNode
 from ruamel.yaml.reader import ReaderError
+from ruamel.yaml.scanner import Scanner, ScannerError
 
 from nodetide.model.errors import BadInput
 from nodetide.model.validation import FieldError, KeyPath
 
 MAX_FILE_BYTES = 128 * 1024
 # Aliases can make a small file stand for a vast document.
-_MAX_VALUES = 50_000
+_MAX_VALUES, _MAX_CHARACTERS = 50_000, 2_000_000
 _TAG = "tag:yaml.org,2002:"
+_PARSED = {_TAG + name for name in ("int", "float", "bool", "timestamp")}
 
 
 class FileError(BaseModel):
@@ -33,13 +38,35 @@ class InvalidFile(BadInput):
         super().__init__("\n".join(map(str, self.errors)))
 
 
+class _Scanner(Scanner):
+    def fetch_more_tokens(self) -> Any:
+        try:
+            return super().fetch_more_tokens()
+        except (ValueError, OverflowError):
+            problem = "an escape or a number here is out of range. Use single quotes"
+            raise ScannerError(problem=problem, problem_mark=self.reader.get_mark()) from None
+
+
+class _Composer(Composer):
+    def compose_node(self, parent: Any, index: Any) -> Any:
+        """YAML lets a second anchor replace the first, so that one alias would mean two things."""
+        event = self.parser.peek_event()
+        if not isinstance(event, AliasEvent) and (first := self.anchors.get(event.anchor)):
+            problem = f"the anchor &{event.anchor[:60]} is already set on line {first.start_mark.line + 1}. Rename one"
+            raise ComposerError(problem=problem, problem_mark=event.start_mark)
+        return super().compose_node(parent, index)
+
+
 class YamlFile:
     """Building one from what is not YAML raises `InvalidFile`. A key that is given twice is noted in `repeats`."""
 
     def __init__(self, name: str, content: bytes, is_cloud_config: bool = False) -> None:
         self._name, self._within = name, ("cloud_init",) if is_cloud_config else ()
         self._lines: dict[KeyPath, int] = {}
-        self.document, self.repeats = self._load(content)
+        self._yaml, self._characters = YAML(typ="safe", pure=True), 0
+        self._yaml.Scanner, self._yaml.Composer = _Scanner, _Composer
+        with warnings.catch_warnings(action="ignore", category=YAMLWarning):
+            self.document, self.repeats = self._load(content)
 
     def locate(self, errors: list[FieldError]) -> list[FileError]:
         return [self._at(self._line_of(field_error.path), str(field_error)) for field_error in errors]
@@ -63,13 +90,12 @@ class YamlFile:
     def _load(self, content: bytes) -> tuple[Any, list[FileError]]:
         if len(content) > MAX_FILE_BYTES:
             raise self._refusal(f"the file is larger than {MAX_FILE_BYTES // 1024} KiB")
-        yaml = YAML(typ="safe", pure=True)
         try:
-            root = yaml.compose(content)
+            root = self._compose(content)
             if root is None:
                 raise self._refusal("the file is empty")
             repeats = list(self._index(root, ()))
-            return yaml.constructor.construct_document(root), repeats
+            return self._yaml.constructor.construct_document(root), repeats
         except InvalidFile:
             raise
         except MarkedYAMLError as error:
@@ -79,8 +105,26 @@ class YamlFile:
             raise self._refusal(f"cannot be read as text ({error.reason}). Save it as UTF-8", line) from None
         except RecursionError:
             raise self._refusal("the file is nested too deeply") from None
-        except (ValueError, TypeError, KeyError):
-            raise self._refusal("YAML cannot read a date, number or tagged value here. Quote it") from None
+        except (TypeError, AssertionError):
+            raise self._refusal("YAML cannot read a tagged value here. Remove its tag") from None
+
+    def _compose(self, content: bytes) -> Any:
+        try:
+            return self._yaml.compose(content)
+        except (AssertionError, KeyError):
+            line = content.partition(b"%YAML")[0].count(b"\n") + 1
+            raise self._refusal("this version of YAML does not exist. Remove the %YAML line", line) from None
+
+    def _check_scalar(self, node: ScalarNode) -> None:
+        """Its constructor's error has no line."""
+        try:
+            if node.tag in _PARSED:
+                self._yaml.constructor.construct_non_recursive_object(node)
+        except (ValueError, LookupError, OverflowError):
+            problem = (
+                f"{node.value[:60]!r} is not a YAML {str(node.tag).removeprefix(_TAG)}. Quote it, and give it no tag"
+            )
+            raise self._refusal(problem, node.start_mark.line + 1) from None
 
     def _syntax_error(self, error: MarkedYAMLError, content: bytes) -> InvalidFile:
         problem = " ".join(filter(None, [error.context, error.problem]))
@@ -94,10 +138,29 @@ class YamlFile:
                 return self._refusal("not valid YAML: this line has a no-break space. Type its spaces again", number)
         return self._refusal(f"not valid YAML: {problem}", line)
 
+    def _too_much(self, amount: str, path: KeyPath) -> InvalidFile:
+        # An alias has its anchor's line, so the line is that of the last key on the way which is the file's own.
+        line = max((self._lines[path[:length]] for length in range(1, len(path) + 1)), default=1)
+        return self._refusal(f"with its aliases written out, the file holds more than {amount}", line)
+
+    def _check_keys_differ(self, ordered_map: SequenceNode) -> None:
+        seen = set()
+        for key, _ in (pair for item in ordered_map.value if isinstance(item, MappingNode) for pair in item.value):
+            if isinstance(key, ScalarNode):
+                self._check_scalar(key)
+                if (value := self._yaml.constructor.construct_object(key)) in seen:
+                    raise self._refusal(f"{key.value[:60]}: is given twice", key.start_mark.line + 1)
+                seen.add(value)
+
     def _index(self, node: Node, path: KeyPath) -> Iterator[FileError]:
         """Note each value's line. Yield each key that is given twice, and keep its first value."""
         if len(self._lines) > _MAX_VALUES:
-            raise self._refusal(f"the file holds more than {_MAX_VALUES:,} values")
+            raise self._too_much(f"{_MAX_VALUES:,} values", path)
+        self._characters += len(str(path[-1:])) + (len(node.value) if isinstance(node, ScalarNode) else 0)
+        if self._characters > _MAX_CHARACTERS:
+            raise self._too_much(f"{_MAX_CHARACTERS:,} characters", path)
+        if isinstance(node, SequenceNode) and node.tag == _TAG + "omap":
+            self._check_keys_differ(node)
         if isinstance(node, ScalarNode):
             if node.tag == _TAG + "timestamp" or (_is_text(path) and node.tag != _TAG + "null"):
                 node.tag = _TAG + "str"
@@ -105,6 +168,7 @@ class YamlFile:
                 node.tag = _TAG + "bool"
             elif node.tag == _TAG + "binary":
                 raise self._refusal("!!binary cannot travel. Use `encoding: b64`", node.start_mark.line + 1)
+            self._check_scalar(node)
         elif isinstance(node, SequenceNode):
             for index, item in enumerate(node.value):
                 self._lines[*path, index] = item.start_mark.line + 1
@@ -117,6 +181,7 @@ class YamlFile:
                     )
                 if path[-1:] == ("tags",) and key.tag != _TAG + "merge":
                     key.tag = _TAG + "str"
+                self._check_scalar(key)
                 inner, line = (*path, key.value), key.start_mark.line + 1
                 if inner in self._lines:
                     repeat = FieldError(path=inner, message=f"is already given on line {self._lines[inner]}")

@@ -40,7 +40,7 @@ class EventData(BaseModel):
 
 class ScaleUp(EventData):
     nodes: Hosts = set()
-    pool: str | None = None
+    pool: Annotated[str, Field(max_length=256)] | None = None
     count: Annotated[Count, Field(ge=1, le=MAX_HOSTS)] | None = None
     all_or_nothing: bool = False
     sizes: Annotated[list[SizeName], Field(max_length=MAX_SIZES)] = []

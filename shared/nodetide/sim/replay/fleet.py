@@ -13,6 +13,7 @@ from nodetide.core.machines.timeouts import idle_deadline
 from nodetide.core.reports.usage import billed_since
 from nodetide.core.state import Backlog, Draft, State
 from nodetide.model.api.views import Enrolment, Report
+from nodetide.model.errors import BadInput
 from nodetide.model.records.cluster import Cluster
 from nodetide.model.records.ledger import Ledger
 from nodetide.model.records.nodes import Machine, MachineState, Node
@@ -20,6 +21,8 @@ from nodetide.model.records.nodes import Machine, MachineState, Node
 _START = datetime(2000, 1, 1, tzinfo=UTC)
 _ENROLMENT = Enrolment.model_validate({"credential_digest": "0" * 64, "address": "127.0.0.1"})
 _READY, _ACCEPTED = Report(status="ready"), facts.Answer("accepted")
+# Dates end with the year 9999.
+_MOST_SECONDS = 2e11
 
 
 class _InPlace(Draft):
@@ -47,6 +50,8 @@ class Fleet:
         self.billed_seconds, self.starts = defaultdict[str, float](float), 0
 
     def set_time(self, seconds: float) -> None:
+        if seconds > _MOST_SECONDS:
+            raise BadInput("On this cluster, the log's jobs would take thousands of years. Check their run times.")
         self._draft.now = _START + timedelta(seconds=seconds)
 
     def start_minimum(self) -> list[str]:

@@ -5,9 +5,10 @@ import gzip
 import math
 import re
 import zlib
+from collections import Counter
 from collections.abc import Callable, Iterator
 from datetime import UTC, datetime
-from itertools import chain
+from itertools import chain, islice
 from pathlib import Path
 from typing import NamedTuple
 
@@ -20,6 +21,19 @@ _SWF_FIELDS = 18
 _DELIMITERS = "|,;\t"
 # Over three centuries. With more, the virtual clock would run out of years.
 _LARGEST = 1e10
+_NEEDED = {
+    "Submit": ["submit"],
+    "Elapsed": ["elapsed", "elapsedraw", "end"],
+    "NCPUS": ["ncpus", "alloccpus", "reqcpus"],
+}
+# In characters. That is half a million short lines, and twenty more for each job.
+_COST_OF_A_LINE, _READ_FOR_NOTHING, _READ_FOR_A_JOB = 200, 100_000_000, 4000
+# In lines.
+_LONGEST_TITLE = 20
+_SUBMIT_COLUMN = re.compile(r'(?i)(^|[|,;\t])[" ]{0,9}submit[" ]{0,9}($|[|,;\t])')
+_FIGURE_AS_A_FIELD = re.compile(
+    r'^\s{0,99}"?-?\d[\d._+]{0,30}"?($|[|,;\s])|[|,;\t][" ]{0,9}\d[\d:.T-]{0,30}[" ]{0,9}[|,;\t]'
+)
 _DURATION = re.compile(r"(?:(\d+)-)?(?:(\d+):)?(\d+):(\d+(?:\.\d+)?)")
 
 
@@ -34,18 +48,25 @@ class Job(NamedTuple):
     partition: str = ""
 
 
+Line = tuple[int, str]
+
+
 def read_trace(path: Path) -> list[Job]:
-    lines = ((number, line) for number, line in _lines(path) if line.lstrip()[:1] not in ("", ";"))
-    first = next(lines, None)
-    if first is None:
+    jobs: dict[object, Job] = {}
+    lines = _lines_that_matter(path, lambda: len(jobs))
+    first = list(islice(lines, _LONGEST_TITLE))
+    if not first:
         raise BadInput(f"{path} holds no job.")
-    number, jobs, is_sacct = first[0], [], "|" in first[1] or "submit" in first[1].lower()
+    header_at = _find_header([line for _, line in first])
+    read = _swf_job if header_at is None else _Sacct().read
+    number = 0
     try:
-        read = _sacct_reader(first[1]) if is_sacct else _swf_job
-        for number, line in lines if is_sacct else chain([first], lines):  # noqa: B007
-            # Several runs of sacct may have been joined.
-            if (read is _swf_job or line != first[1]) and (job := read(line)):
-                jobs.append(job)
+        for number, line in chain(first[header_at:], lines):
+            if found := read(line):
+                # Exports of one month each share the jobs at their boundary, which may not have ended in the first.
+                key, job = found[0] or number, found[1]
+                if key not in jobs or job.run > jobs[key].run:
+                    jobs[key] = job
             if len(jobs) > MOST_JOBS:
                 raise ValueError(f"a log may hold {MOST_JOBS:,} jobs. Replay a shorter period")
     except BadInput:
@@ -54,7 +75,22 @@ def read_trace(path: Path) -> list[Job]:
         raise BadInput(f"{path}, line {number}: {error}.") from None
     if not jobs:
         raise BadInput(f"{path} holds no job. A line with a dot in its JobID is a step, and is left out.")
-    return sorted(jobs, key=lambda job: job.submit)
+    return sorted(jobs.values(), key=lambda job: job.submit)
+
+
+def _lines_that_matter(path: Path, jobs_so_far: Callable[[], int]) -> Iterator[Line]:
+    """A small gzip can hold gigabytes, so only jobs earn more reading."""
+    characters = 0
+    for number, line in _lines(path):
+        characters += max(len(line), _COST_OF_A_LINE)
+        if characters > _READ_FOR_NOTHING and characters > _READ_FOR_NOTHING + _READ_FOR_A_JOB * jobs_so_far():
+            raise BadInput(
+                f"{path}, line {number}: the log is mostly blank lines, comments, job steps or padding. Use: {SACCT}"
+            )
+        # Each of several files that were joined may begin with a byte order mark.
+        line = line.removeprefix("\ufeff")
+        if line.lstrip()[:1] not in ("", ";") and not line.startswith("sacct:"):
+            yield number, line
 
 
 def _lines(path: Path) -> Iterator[tuple[int, str]]:
@@ -74,50 +110,84 @@ def _lines(path: Path) -> Iterator[tuple[int, str]]:
         raise BadInput(f"{path} cannot be read: {error.strerror}.") from None
 
 
-def _swf_job(line: str) -> Job:
+def _find_header(first: list[str]) -> int | None:
+    """Only titles may stand above it. None for SWF, which has none."""
+    for index, line in enumerate(first):
+        if _is_header(line) or line.count("|") >= 2:
+            return index
+        if not _is_title(line):
+            break
+    return 0 if "|" in first[0] or "submit" in first[0].lower() else None
+
+
+def _is_header(line: str) -> bool:
+    return _SUBMIT_COLUMN.search(line) is not None
+
+
+def _is_title(line: str) -> bool:
+    """Unlike a job, it begins with no figure, and has no figure as a field."""
+    return _FIGURE_AS_A_FIELD.search(line) is None
+
+
+def _swf_job(line: str) -> tuple[None, Job]:
     fields = line.partition(";")[0].split()
     if len(fields) != _SWF_FIELDS:
         raise ValueError(
             f"a job is {_SWF_FIELDS} numbers with spaces between, and this has {len(fields)}. For Slurm, use: {SACCT}"
         )
     _, submit, _, run, allocated, _, _, requested, limit, *_ = map(_number, fields)
-    return Job(submit, run, math.ceil(allocated if allocated > 0 else requested), limit)
+    return None, Job(submit, run, math.ceil(allocated if allocated > 0 else requested), limit)
 
 
-def _sacct_reader(header: str) -> Callable[[str], Job | None]:
-    delimiter = max(_DELIMITERS, key=header.count)
+class _Sacct:
+    """Reads a header and the lines under it, and then any further export that was joined to it."""
 
-    def split(line: str) -> list[str]:
-        # Unlike a spreadsheet, sacct quotes nothing, and a job's name may hold a lone quote.
-        is_raw = delimiter == "|" and '"' not in header
-        return [each.strip() for each in (line.split("|") if is_raw else next(csv.reader([line], delimiter=delimiter)))]
+    def __init__(self) -> None:
+        self._columns: list[str] = []
+        self._delimiter, self._is_raw = "|", True
+        # Without ids, a job is known by its figures, and by how many of this export have had the same.
+        self._alike = Counter[Job]()
 
-    columns = [name.lower() for name in split(header)]
-    needed = {
-        "Submit": ["submit"],
-        "Elapsed": ["elapsed", "elapsedraw", "end"],
-        "NCPUS": ["ncpus", "alloccpus", "reqcpus"],
-    }
-    lacking = [title for title, names in needed.items() if not set(names) & set(columns)]
-    if lacking or not {"elapsed", "elapsedraw", "start"} & set(columns):
-        raise ValueError(f"the header lacks {', '.join(lacking) or 'Elapsed'}. Use: {SACCT}")
-
-    def read(line: str) -> Job | None:
-        fields = split(line)
-        if len(fields) != len(columns):
-            raise ValueError(
-                f"it has {len(fields)} fields, and the header {len(columns)}. Leave out any that may hold {delimiter!r}"
-            )
-        row = dict(zip(columns, fields, strict=True))
-        # A step is part of its job.
-        if "." in row.get("jobid", row.get("jobidraw", "")):
+    def read(self, line: str) -> tuple[object, Job] | None:
+        if not self._columns or (_is_header(line) and _is_title(line)):
+            self._take_header(line)
             return None
-        counts = (_count(row.get(name, "")) for name in needed["NCPUS"])
-        return Job(
+        fields = self._split(line)
+        if sum(map(bool, fields)) <= 2 and _is_title(line):
+            return None
+        if len(fields) != len(self._columns):
+            raise ValueError(
+                f"it has {len(fields)} fields, and the header {len(self._columns)}. "
+                f"Leave out any that may hold {self._delimiter!r}"
+            )
+        row = dict(zip(self._columns, fields, strict=True))
+        name = row.get("jobid", row.get("jobidraw", ""))
+        # A step is part of its job.
+        if "." in name:
+            return None
+        counts = (_count(row.get(column, "")) for column in _NEEDED["NCPUS"])
+        job = Job(
             _moment(row["submit"]), _elapsed(row), next(filter(None, counts), 0), _limit(row), row.get("partition", "")
         )
+        if name:
+            # Ids wrap around, and each cluster has its own.
+            return (name, job.submit, row.get("cluster")), job
+        self._alike[job] += 1
+        return (job, self._alike[job]), job
 
-    return read
+    def _take_header(self, header: str) -> None:
+        self._delimiter = max(_DELIMITERS, key=header.count)
+        # Unlike a spreadsheet, sacct quotes nothing, and a job's name may hold a lone quote.
+        self._is_raw = self._delimiter == "|" and '"' not in header
+        self._columns, self._alike = [name.lower() for name in self._split(header)], Counter()
+        lacking = [title for title, names in _NEEDED.items() if not set(names) & set(self._columns)]
+        columns = set(self._columns)
+        if lacking or not ({"elapsed", "elapsedraw"} & columns or {"start", "end"} <= columns):
+            raise ValueError(f"the header lacks {', '.join(lacking) or 'Elapsed'}. Use: {SACCT}")
+
+    def _split(self, line: str) -> list[str]:
+        fields = line.split("|") if self._is_raw else next(csv.reader([line], delimiter=self._delimiter))
+        return [each.strip() for each in fields]
 
 
 def _elapsed(row: dict[str, str]) -> float:
@@ -144,7 +214,10 @@ def _count(text: str) -> int:
 def _seconds(text: str) -> float:
     if not (match := _DURATION.fullmatch(text)):
         raise ValueError(f"{text[:40]!r} is not a time such as 1-02:03:04")
-    return sum(_number(part or "0") * unit for part, unit in zip(match.groups(), (86400, 3600, 60, 1), strict=True))
+    seconds = sum(_number(part or "0") * unit for part, unit in zip(match.groups(), (86400, 3600, 60, 1), strict=True))
+    if seconds >= _LARGEST:
+        raise ValueError(f"{text[:40]} is out of range")
+    return seconds
 
 
 def _moment(text: str) -> float:

@@ -8,6 +8,7 @@ from datetime import datetime
 from functools import partial
 
 from nodetide.control.context import Context
+from nodetide.control.engine.store import TooBusy
 from nodetide.control.ports import CloudError, Delivery, QueueUnreachable
 from nodetide.control.triggers.events import handle_event
 from nodetide.control.triggers.work import handle_work
@@ -20,7 +21,7 @@ from nodetide.sim.trial.outages import Outages
 LONGEST_DELAY = 90
 _LONGEST_BACKLOG = 30
 # How an invocation may end under faults. Any other error is a bug, and ends the run.
-MISFORTUNES = (Crash, Dropped, CloudError, QueueUnreachable)
+MISFORTUNES = (Crash, Dropped, CloudError, QueueUnreachable, TooBusy)
 # For each transport, how often it delivers a message, and how long it waits after a failure.
 _REDELIVERY = {"Storage queues": (5, 5), "Service Bus": (10, 0)}
 
