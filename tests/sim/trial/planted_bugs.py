@@ -6,18 +6,23 @@ from contextlib import suppress
 
 import pytest
 
-from nodetide.control.cloud import garbage
+from nodetide.control.cloud import garbage, groups, scale_sets
 from nodetide.control.cloud.calls import Calls
 from nodetide.control.cloud.scale_sets import SetMaintenance
 from nodetide.control.cloud.vm_spec import groups_of, new_vm
+from nodetide.control.engine import store
 from nodetide.control.engine.store import ClusterRecords
 from nodetide.control.ports import CloudError
+from nodetide.control.triggers import retries
 from nodetide.core import actions, facts
-from nodetide.core.capacity import admission
+from nodetide.core.capacity import admission, prices
 from nodetide.core.machines import observe, release
+from nodetide.core.recovery import ordering, restore
 from nodetide.core.requests import admit
 from nodetide.core.scale_sets import launch
+from nodetide.core.state import Backlog
 from nodetide.head.slurm.no_requeue import NoRequeue
+from nodetide.model.records.history import WatchedGroups
 from nodetide.sim.memory import MemoryStore
 from nodetide.sim.trial.prologs import ModelPrologs
 from nodetide.sim.trial.run import run_seed
@@ -27,10 +32,10 @@ from nodetide.sim.trial.slurm import Controller
 def no_etag_check(patch):
     commit = MemoryStore.commit
 
-    def blindly(store, partition, put, remove=()):
-        stored = store.partitions[partition]
+    def blindly(table, partition, put, remove=()):
+        stored = table.partitions[partition]
         fresh = [dataclasses.replace(row, etag=stored[row.key].etag if row.key in stored else None) for row in put]
-        return commit(store, partition, fresh, [stored[row.key] for row in remove if row.key in stored])
+        return commit(table, partition, fresh, [stored[row.key] for row in remove if row.key in stored])
 
     patch.setattr(MemoryStore, "commit", blindly)
 
@@ -144,6 +149,54 @@ def nodes_of_a_job_admitted_one_by_one(patch):
     patch.setattr(admit, "admit_together", as_far_as_they_fit)
 
 
+def deadlines_ignore_the_backlog(patch):
+    patch.setattr(store, "backlog_of", lambda context, cluster: Backlog())
+
+
+def failing_message_given_up(patch):
+    def after_its_deliveries(context, queue, received, error):
+        raise error
+
+    patch.setattr(retries, "_put_off", after_its_deliveries)
+    patch.setattr(retries, "sender_of", lambda message: None)
+
+
+def restored_rows_believed(patch):
+    patch.setattr(restore, "assume_a_job", lambda draft, node, machine, since: None)
+
+
+def restored_set_paired_again(patch):
+    for module in (restore, scale_sets):
+        patch.setattr(module, "predates_restore", lambda ledger, found: False)
+
+
+def force_ordered_by_time_alone(patch):
+    patch.setattr(release, "is_first_delivery", lambda node, fact: True)
+    patch.setattr(release, "can_mean", lambda machine, at, arrival: True)
+
+
+def busy_loses_to_a_fast_clock(patch):
+    patch.setattr(ordering, "_followed_a_step_back", lambda later, earlier: False)
+
+
+def one_404_believed(patch):
+    believe = observe._believe
+
+    def at_once(draft, node, machine, seen):
+        machine.missing_since = machine.planned_at
+        believe(draft, node, machine, seen)
+
+    patch.setattr(observe, "_believe", at_once)
+
+
+def running_machines_keep_their_old_price(patch):
+    patch.setattr(prices, "_rise", lambda prices, machine: 0)
+
+
+def former_groups_not_watched(patch):
+    patch.setattr(groups, "watch_of", lambda context, cluster: WatchedGroups())
+
+
 # With each, a seed that caught it. The test tries that first, and searches only if a change has moved the case.
 BUGS = {
     no_etag_check: 0,
@@ -163,6 +216,15 @@ BUGS = {
     prolog_leaves_a_job_requeueable: 224,
     nodes_not_reserved_while_taken_away: 180,
     nodes_of_a_job_admitted_one_by_one: 20,
+    deadlines_ignore_the_backlog: 0,
+    failing_message_given_up: 0,
+    restored_rows_believed: 0,
+    restored_set_paired_again: 0,
+    force_ordered_by_time_alone: 0,
+    busy_loses_to_a_fast_clock: 0,
+    one_404_believed: 0,
+    running_machines_keep_their_old_price: 0,
+    former_groups_not_watched: 0,
 }
 
 

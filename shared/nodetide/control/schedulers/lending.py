@@ -80,13 +80,19 @@ def recalls(records: ClusterRecords, holdings: Sequence[Holding]) -> list[Recall
         if name not in state.quarantined
     ]
     recalled = [recall for recall in found if recall]
-    unaccounted = {recall.node for recall in recalled if recall.is_lost and not _is_on_record(state, recall)}
-    # After the table was lost or restored, a machine that no record knows may well be running jobs.
-    orphans = {orphan.node for orphan in Orphanage(records.context, records.name).views()} if unaccounted else set()
+    unaccounted = [recall.node for recall in recalled if recall.is_lost and not _is_on_record(state, recall)]
+    spared = _maybe_on_orphans(records, state, {name: held.get(name, set()) for name in unaccounted})
+    return [recall for recall in recalled if recall.node not in spared]
+
+
+def _maybe_on_orphans(records: ClusterRecords, state: State, held: dict[str, set[str | None]]) -> set[str]:
+    """After the table was lost or restored, a machine that no record knows may well be running jobs."""
+    orphans = Orphanage(records.context, records.name).views() if held else []
     # An instance of a scale set does not say which node it is, and a list may still lack a VM.
-    if None in orphans or awaits_adoption(state.ledger, now):
-        orphans |= unaccounted
-    return [recall for recall in recalled if recall.node not in orphans]
+    if any(orphan.node is None for orphan in orphans) or awaits_adoption(state.ledger, records.context.runtime.now()):
+        return set(held)
+    named = {name: {vm for vm in vms if vm and node_of(vm) == name} for name, vms in held.items()}
+    return {o.node for o in orphans if o.node in named and (not named[o.node] or o.vm in named[o.node])}
 
 
 def _recall(state: State, name: str, held: set[str | None] | None, now: datetime) -> Recall | None:

@@ -119,7 +119,7 @@ def not_spared(state: State, names: Iterable[str], at: datetime) -> list[str]:
     """Of the nodes that an event calls unhealthy, those to release at once."""
 
     def is_spared(node: Node) -> bool:
-        in_mass_failure = is_unhealthy(node) and state.ledger.pools[node.pool].outbreak is not None
+        in_mass_failure = is_unhealthy(node) and state.ledger.of_pool(node.pool).outbreak is not None
         return in_mass_failure or (node.machine is not None and _has_recovered_since(node.machine, at))
 
     return [name for name in names if not (name in state.nodes and is_spared(state.nodes[name]))]

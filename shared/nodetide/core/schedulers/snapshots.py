@@ -84,6 +84,9 @@ def orders_for(state: State, snapshot: NodeHealth) -> Iterator[Order]:
     for name in in_order(reserved & snapshot.off):
         if name not in state.nodes or not state.nodes[name].wanted:
             yield Order(do="wake", node=name)
+    down = {
+        name for each in snapshot.out_of_service if each.state == "down" for name in each.nodes if spec.defines(name)
+    }
     for name in in_order(snapshot.starting | snapshot.busy | snapshot.idle):
         node = state.nodes.get(name)
         if node and node.machine and (node.machine.closed or _failed_to_join(node.machine, snapshot)):
@@ -99,9 +102,10 @@ def orders_for(state: State, snapshot: NodeHealth) -> Iterator[Order]:
                 yield order_about("reopen", node.machine)
         elif node and node.lost:
             yield Order(do="lost", node=name, vm=node.last_vm, reason=node.reason)
-        elif node and name not in snapshot.starting and not (node.wanted or state.ledger.adopting_since):
-            # A late event may have hidden the loss of its machine. Closing it harms no job on an orphan, either.
-            yield Order(do="close", node=name, vm=node.last_vm, reason=node.reason)
+        elif name not in snapshot.starting and not (node and node.wanted) and (node or name in down):
+            # A late event or a restore may have hidden the loss of its machine. Closing harms no job on an orphan.
+            if not (state.ledger.adopting_since or name in state.quarantined):
+                yield Order(do="close", node=name, vm=node.last_vm if node and name not in down else None)
         elif name in snapshot.starting and not spec.defines(name) and pool_of(spec.name, name) in spec.pools:
             yield Order(do="lost", node=name, reason=reasons.undefined_node(spec, name))
 

@@ -240,7 +240,8 @@ class Slurm:
     def _is_about_its_machine(self, order: Order) -> bool:
         node, known = self._nodes[order.node], self._memory.machines.get(order.node)
         has_other_machine = known and known.vm != order.vm and (node.name in self._addresses.given or node.is_busy)
-        return node.phase != "off" and not has_other_machine
+        is_about_any = order.do == "close" and order.vm is None
+        return node.phase != "off" and (is_about_any or not has_other_machine)
 
     def _is_to_be_forced(self, order: Order) -> bool:
         node, known = self._nodes[order.node], self._memory.machines.get(order.node)
