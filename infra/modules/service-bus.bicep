@@ -20,7 +20,7 @@ resource bus 'Microsoft.ServiceBus/namespaces@2022-10-01-preview' = {
     for queue in queues: {
       name: queue
       properties: {
-        // The app sets a message aside itself on its fifth delivery. The rest are for workers that died.
+        // The app sends a message that fails again itself. These are for workers that died.
         maxDeliveryCount: 10
         lockDuration: 'PT1M'
         // An older event is refused anyway.

@@ -2,6 +2,7 @@
 
 import shutil
 import time
+from functools import partial
 from pathlib import Path
 
 from nodetide.head.link import Link
@@ -19,7 +20,11 @@ def post_event(outbox: Outbox, event: events.Event) -> str | None:
     """Returns why the event is still in the outbox, if it is."""
     read_profile()
     parts_of(event)
-    entry = outbox.keep(events.event_bytes(event).decode())
+    try:
+        entry = outbox.keep(events.event_bytes(event).decode())
+    except OSError as error:
+        _send_unkept(event, f"The outbox cannot be written: {error.strerror}.")
+        return None
     delivery = _Delivery(outbox, entry)
     try:
         in_background(delivery.run).result(_PATIENCE)
@@ -38,6 +43,14 @@ def post_event(outbox: Outbox, event: events.Event) -> str | None:
         if outbox.waiting():
             outbox.see_it_shipped()
     return trouble
+
+
+def _send_unkept(event: events.Event, cause: str) -> None:
+    """A full disk must not keep a `busy` from being heard."""
+    try:
+        in_background(partial(Link(event.cluster).send, event)).result(_PATIENCE)
+    except (TimeoutError, OperationFailed) as error:
+        raise OperationFailed(f"The event is not sent. {cause} {str(error) or 'The queue did not answer.'}") from None
 
 
 def forget_if_unused(outbox: Outbox) -> None:

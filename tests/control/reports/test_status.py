@@ -9,7 +9,7 @@ from nodetide.adapters.webhook import HttpWebhook
 from nodetide.control.admin import commands
 from nodetide.control.admin.dead_letters import dead_letters, discard
 from nodetide.control.admin.orphans import Orphanage
-from nodetide.control.reports.status import status_of
+from nodetide.control.reports.status import checked_status_of, status_of
 from nodetide.sim.compute.faults import REGIONAL_QUOTA, Faults, Shortage
 from tests.support.clusters import pool
 from tests.support.receiver import receiver
@@ -185,3 +185,11 @@ def test_a_quota_that_pools_share_and_a_limit_that_comes_and_goes_are_one_incide
     world.up(1)
     world.wait(120, step=15)
     assert [(each["topic"], each["status"]) for each in told(hook)] == [("cost-limit", "firing"), ("quota", "firing")]
+
+
+def test_status_says_at_once_that_the_queues_do_not_answer():
+    world = World()
+    assert checked_status_of(world.records(), sees_all=True).problems == []
+    with world.outage("queues."):
+        (problem,) = checked_status_of(world.records(), sees_all=True).problems
+    assert (problem.reason.code, problem.reason.message) == ("QueuesUnreachable", "queues.is_empty answered 503.")

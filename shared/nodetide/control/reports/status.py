@@ -1,6 +1,9 @@
 """One screen about a cluster, from a handful of rows however many nodes it has."""
 
+from functools import partial
+
 from nodetide.control.engine.store import ClusterRecords
+from nodetide.control.ports import QueueUnreachable
 from nodetide.control.reports.queries import back_off_views
 from nodetide.control.reports.summary import last_summary
 from nodetide.control.triggers.poison_messages import letters_by_sender
@@ -10,12 +13,16 @@ from nodetide.core.reports.summary import summarise
 from nodetide.core.reports.usage import amount_of
 from nodetide.core.state import State
 from nodetide.model.api.status import Amount, PoolView, Problem, Status
+from nodetide.model.names import WORK_QUEUE
+from nodetide.model.patience import in_background
+from nodetide.model.reasons import Reason
 from nodetide.model.records import rows
 from nodetide.model.records.cluster import Orphans
 from nodetide.model.records.summary import Summary
 
 # A summary may be a second or two behind. Up to this many nodes, a fresh count is as quick.
 _MOST_COUNTED_AFRESH = 200
+_PATIENCE_WITH_QUEUES = 4
 
 
 def status_of(records: ClusterRecords, afresh: bool = False, sees_all: bool = False) -> Status:
@@ -51,6 +58,20 @@ def status_of(records: ClusterRecords, afresh: bool = False, sees_all: bool = Fa
         counted_at=counted_at,
         now=now,
     )
+
+
+def checked_status_of(records: ClusterRecords, sees_all: bool) -> Status:
+    """Afresh, and with a look at the queues, which the rows would show to be away only after minutes."""
+    probe = in_background(partial(records.context.queues.is_empty, WORK_QUEUE))
+    status = status_of(records, afresh=True, sees_all=sees_all)
+    try:
+        probe.result(_PATIENCE_WITH_QUEUES)
+    except (TimeoutError, QueueUnreachable) as error:
+        message = str(error) or f"The {WORK_QUEUE} queue did not answer within {_PATIENCE_WITH_QUEUES} s."
+        advice = "Running jobs go on, and events wait in the outbox. Check the storage account, or Service Bus."
+        reason = Reason(code="QueuesUnreachable", kind="timeout", message=message, advice=advice)
+        status.problems.insert(0, Problem(topic="stalled", reason=reason))
+    return status
 
 
 def _of_letters(records: ClusterRecords, sees_all: bool) -> list[Problem]:

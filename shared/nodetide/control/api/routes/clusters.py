@@ -12,7 +12,7 @@ from nodetide.control.api.guard import changes, guarded_router, reads
 from nodetide.control.api.listing import Pager
 from nodetide.control.engine.store import ClusterRecords, UnknownCluster
 from nodetide.control.reports import queries
-from nodetide.control.reports.status import status_of
+from nodetide.control.reports.status import checked_status_of, status_of
 from nodetide.model.api import views
 from nodetide.model.api.head_views import HeadIdentity
 from nodetide.model.api.status import ClusterSummary, PoolView, Status
@@ -79,10 +79,10 @@ def show_status(
     records: Records,
     caller: TheCaller,
     afresh: Annotated[
-        bool, Query(description="Count a small cluster's nodes now, and not by the last reconcile.")
+        bool, Query(description="Count a small cluster's nodes now, and see whether the queues answer.")
     ] = False,
 ) -> Status:
-    return status_of(records, afresh, sees_all=caller.may("viewer", None))
+    return (checked_status_of if afresh else status_of)(records, sees_all=caller.may("viewer", None))
 
 
 @router.get("/{cluster}/pools", openapi_extra=reads())

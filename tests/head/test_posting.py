@@ -1,0 +1,52 @@
+"""`post`, with the link's sending replaced. tests/end_to_end/test_outages.py has it against storage that hangs."""
+
+import errno
+from datetime import UTC, datetime
+
+import pytest
+
+from nodetide.control.ports import QueueUnreachable
+from nodetide.head import posting
+from nodetide.head.link import Link
+from nodetide.head.outbox import Outbox
+from nodetide.model.errors import OperationFailed
+from nodetide.model.messages import events
+
+
+def event(state):
+    document = {"type": "nodetide.node-health", "id": state, "data": {state: "lab-cpu-1"}}
+    return events.complete_event(document, "lab", datetime.now(UTC))
+
+
+def queue_is_away(*_):
+    raise QueueUnreachable("The queue is away.")
+
+
+def disk_is_full(*_):
+    raise OSError(errno.ENOSPC, "No space left on device")
+
+
+@pytest.fixture
+def sent(monkeypatch):
+    ids = []
+    monkeypatch.setattr(posting, "read_profile", lambda: None)
+    monkeypatch.setattr(Link, "identity", lambda _: None)
+    monkeypatch.setattr(Link, "send", lambda _, event: ids.append(event.id))
+    monkeypatch.setattr(Outbox, "see_it_shipped", lambda _: None)
+    return ids
+
+
+def test_an_event_does_not_overtake_one_that_waits_in_the_outbox(sent, monkeypatch):
+    with monkeypatch.context() as patch:
+        patch.setattr(Link, "send", queue_is_away)
+        assert posting.post_event(Outbox("lab"), event("busy")) == "The queue is away."
+    assert posting.post_event(Outbox("lab"), event("idle")) is None
+    assert (sent, Outbox("lab").waiting()) == (["busy", "idle"], [])
+
+
+def test_on_a_full_disk_an_event_is_sent_all_the_same_or_post_fails(sent, monkeypatch):
+    monkeypatch.setattr(Outbox, "keep", disk_is_full)
+    assert (posting.post_event(Outbox("lab"), event("busy")), sent) == (None, ["busy"])
+    monkeypatch.setattr(Link, "send", queue_is_away)
+    with pytest.raises(OperationFailed, match=r"not sent.*No space left.*The queue is away"):
+        posting.post_event(Outbox("lab"), event("idle"))
