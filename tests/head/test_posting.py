@@ -50,3 +50,13 @@ def test_on_a_full_disk_an_event_is_sent_all_the_same_or_post_fails(sent, monkey
     monkeypatch.setattr(Link, "send", queue_is_away)
     with pytest.raises(OperationFailed, match=r"not sent.*No space left.*The queue is away"):
         posting.post_event(Outbox("lab"), event("idle"))
+
+
+def test_a_refused_event_does_not_take_the_folder_of_a_running_service_with_it():
+    service = Outbox("lab")
+    assert service.service_lock.acquire()
+    posting.forget_if_unused(Outbox("lab"))
+    assert service.folder.exists()
+    service.service_lock.release()
+    posting.forget_if_unused(Outbox("lab"))
+    assert not service.folder.exists()

@@ -22,7 +22,7 @@ from azure.servicebus.exceptions import ServiceBusAuthenticationError
 from nodetide.adapters.causes import cause_of
 from nodetide.adapters.endpoints import Endpoint
 from nodetide.adapters.identity import managed_identity
-from nodetide.control.ports import Delivery, QueueUnreachable
+from nodetide.control.ports import LONG_AGO, Delivery, QueueUnreachable
 
 # One retry reopens a link that the service closed for being idle.
 _PATIENCE: dict[str, Any] = {"retry_total": 1, "retry_backoff_factor": 0.1, "try_timeout": 15}
@@ -89,14 +89,10 @@ class ServiceBusQueues:
     def receive_given_up(self, queue: str, most: int) -> list[Delivery]:
         return _receive(self._receiver(queue, ServiceBusSubQueue.DEAD_LETTER), most)
 
-    def is_empty(self, queue: str) -> bool:
-        # A peek shows locked and scheduled messages too. The broker moves a message in this direction.
-        for link in (self._receiver(queue), self._receiver(queue, ServiceBusSubQueue.DEAD_LETTER)):
-            with link.use() as receiver:
-                # Without a number, the SDK would go on from the last message that it has seen.
-                if receiver.peek_messages(1, sequence_number=1, timeout=_SEND_SECONDS):
-                    return False
-        return True
+    def waiting_since(self, queue: str) -> datetime | None:
+        # The broker moves a message in this direction.
+        oldest, given_up = _peek(self._receiver(queue)), _peek(self._receiver(queue, ServiceBusSubQueue.DEAD_LETTER))
+        return LONG_AGO if given_up else next((message.enqueued_time_utc or LONG_AGO for message in oldest), None)
 
     def close(self) -> None:
         for sender in self._senders.values():
@@ -108,6 +104,13 @@ class ServiceBusQueues:
     def _receiver(self, queue: str, sub_queue: ServiceBusSubQueue | None = None) -> _Link[ServiceBusReceiver]:
         opener = partial(self._client.get_queue_receiver, sub_queue=sub_queue)
         return self._receivers.setdefault(f"{queue}/{sub_queue}", _Link(queue, opener))
+
+
+def _peek(link: _Link[ServiceBusReceiver]) -> list[ServiceBusReceivedMessage]:
+    """At the first message, even if that is locked or scheduled."""
+    with link.use() as receiver:
+        # Without a number, the SDK would go on from the last message that it has seen.
+        return receiver.peek_messages(1, sequence_number=1, timeout=_SEND_SECONDS)
 
 
 def _receive(link: _Link[ServiceBusReceiver], most: int) -> list[Delivery]:

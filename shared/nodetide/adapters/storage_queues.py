@@ -2,6 +2,8 @@
 
 from collections.abc import Callable, Iterator
 from contextlib import contextmanager, suppress
+from dataclasses import replace
+from datetime import UTC, datetime
 from math import ceil
 from typing import Any, TypeVar
 
@@ -11,7 +13,7 @@ from azure.storage.queue import QueueClient, QueueMessage, QueueServiceClient
 from nodetide.adapters.causes import cause_of
 from nodetide.adapters.endpoints import Endpoint
 from nodetide.adapters.identity import managed_identity
-from nodetide.control.ports import Delivery, QueueUnreachable
+from nodetide.control.ports import LONG_AGO, Delivery, QueueUnreachable
 
 _HIDDEN_WHILE_HANDLED = 30
 _MOST_PER_RECEIVE = 32
@@ -46,12 +48,19 @@ class StorageQueues:
         return self._on(queue, first_page)
 
     def receive_given_up(self, queue: str, most: int) -> list[Delivery]:
-        return self.receive(f"{queue}-poison", most)
+        # The host has queued each anew.
+        return [replace(delivery, queued_at=None) for delivery in self.receive(f"{queue}-poison", most)]
 
-    def is_empty(self, queue: str) -> bool:
+    def waiting_since(self, queue: str) -> datetime | None:
         # The count includes hidden messages, and is never too low. The host moves a message in this direction.
-        counts = (self._on(name, QueueClient.get_queue_properties) for name in (queue, f"{queue}-poison"))
-        return not any(each.approximate_message_count for each in counts)
+        waiting, given_up = (
+            self._on(name, QueueClient.get_queue_properties).approximate_message_count
+            for name in (queue, f"{queue}-poison")
+        )
+        if given_up or not waiting:
+            return LONG_AGO if given_up else None
+        first = self._on(queue, lambda client: client.peek_messages(_MOST_PER_RECEIVE))
+        return min((message.inserted_on or LONG_AGO for message in first), default=datetime.now(UTC))
 
     def close(self) -> None:
         self._service.close()

@@ -2,7 +2,7 @@
 
 from collections.abc import Callable, Iterable, Mapping, Sequence
 from dataclasses import dataclass, field, replace
-from datetime import datetime
+from datetime import UTC, datetime
 from typing import Literal, Protocol, TypeVar
 
 from pydantic import BaseModel
@@ -83,7 +83,11 @@ class Delivery:
     given_up_for: str | None = None
     # Keep it from others for a while longer. Only Storage queues do.
     renew: Callable[[], None] = lambda: None
+    # None where the transport has lost it.
     queued_at: datetime | None = None
+
+
+LONG_AGO = datetime.fromtimestamp(0, UTC)
 
 
 class Queues(Protocol):
@@ -95,8 +99,11 @@ class Queues(Protocol):
     def receive_given_up(self, queue: str, most: int) -> list[Delivery]:
         """From where the host or the broker puts a message that failed on every delivery."""
 
-    def is_empty(self, queue: str) -> bool:
-        """No message is waiting, delayed, being handled or given up. It may wrongly say no, but never yes."""
+    def waiting_since(self, queue: str) -> datetime | None:
+        """When its oldest message was queued, or None if none is waiting, delayed, being handled or given up.
+
+        A hidden message may count as queued now. One that was given up counts as queued `LONG_AGO`.
+        """
 
     def close(self) -> None: ...
 

@@ -3,7 +3,6 @@
 from collections.abc import Iterable, Mapping
 from dataclasses import dataclass, field
 from datetime import datetime
-from typing import Literal
 
 from nodetide.core.actions import Action, AskForSnapshot
 from nodetide.model.names import pool_of
@@ -19,7 +18,9 @@ from nodetide.model.records.scale_sets import ScaleSet
 class Backlog:
     """What may still wait to be handled, of the events that say which nodes have jobs."""
 
-    queue: Literal["empty", "not empty", "unreachable"] = "empty"
+    is_known: bool = True
+    # When the oldest message in the queue was put there.
+    since: datetime | None = None
     # The nodes that dead letters call busy.
     busy: frozenset[str] = frozenset()
 
@@ -77,6 +78,8 @@ class Draft:
         self.scale_set = _copy_of(state.scale_set) if state.scale_set else None
         self.actions: list[Action] = []
         self.canary, self.quarantined = state.canary, state.quarantined
+        # The VMs that this decision would delete, but for events that may be waiting.
+        self.held: set[str] = set()
         self._needs_backlog = False
 
     def backlog(self) -> Backlog | None:

@@ -16,8 +16,8 @@ from nodetide.model.messages.events import ScaleUpEvent, event_bytes
 from nodetide.model.names import checked_name
 
 _ASK_FOR_KEY_EVERY = 60
-# A key on disk will do if the API is slow, and the queue may work meanwhile.
-_PATIENCE, _PATIENCE_WITH_A_KEY = 60, 2
+# A key on disk will do if the API is away, since the queue may work. It may be retired, so a cold start is waited for.
+_PATIENCE, _PATIENCE_WITH_A_KEY = 60, 15
 _IDENTITY_FILE = "identity.json"
 
 

@@ -40,8 +40,8 @@ class Outbox:
     def waiting(self) -> list[Path]:
         return sorted(self._waiting.glob("[0-9]*.json"))
 
-    def set_aside(self, entry: Path) -> Path:
-        return entry.replace(private_folder(self.refused) / entry.name)
+    def set_aside(self, entry: Path) -> None:
+        entry.replace(private_folder(self.refused) / entry.name)
 
     def see_it_shipped(self) -> None:
         """Start a shipper, unless one or the service is at work."""

@@ -55,7 +55,11 @@ def _send_unkept(event: events.Event, cause: str) -> None:
 
 def forget_if_unused(outbox: Outbox) -> None:
     """After a mistyped name, whose folder would tell the hooks that there is such a cluster."""
-    if {path.name for path in outbox.folder.rglob("*")} <= {"outbox", "last-stamp", "service.lock", "shipper.lock"}:
+    names = {path.name for path in outbox.folder.rglob("*")}
+    if (
+        names <= {"outbox", "last-stamp", "service.lock", "shipper.lock"}
+        and not outbox.service_lock.is_held_elsewhere()
+    ):
         shutil.rmtree(outbox.folder, ignore_errors=True)
 
 

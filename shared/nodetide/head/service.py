@@ -41,7 +41,7 @@ _SITE_CONF_PAUSE = 2
 
 
 class Scheduler(Protocol):
-    def look(self, now: datetime, stamp: datetime | None = None) -> tuple[NodeHealth, bool]:
+    def look(self, now: datetime, stamp: datetime) -> tuple[NodeHealth, bool]:
         """Read the scheduler, and mend what is ours to mend. Also says whether anything changed."""
 
     def obey(self, replies: list[Reply]) -> None:

@@ -76,4 +76,5 @@ def fit_to_store(text: str) -> str:
 
 def without_secrets(text: str) -> str:
     """Azure's errors repeat the URLs and connection strings that they were given."""
-    return _PASSWORD_IN_URL.sub(r"\1:...@", _SECRET.sub(r"\1=...", text))
+    # Each row that is read passes here, and the search is slow.
+    return _PASSWORD_IN_URL.sub(r"\1:...@", _SECRET.sub(r"\1=...", text) if "=" in text else text)

@@ -1,9 +1,13 @@
 """While an event may be waiting, or just after an outage, silence is no evidence that a node is idle."""
 
+import json
+from datetime import timedelta
+
 import pytest
 
 from nodetide.control.admin import commands
 from nodetide.model.api.views import Replace
+from nodetide.model.messages import signing
 from tests.support.world import World
 
 NODE = "lab-cpu-1"
@@ -48,6 +52,10 @@ def test_forty_busy_reports_that_waited_while_the_app_was_dead_are_all_heeded(ah
 def test_a_node_that_is_held_says_so_and_goes_once_the_queue_is_empty():
     world = World(idle_timeout="20s").start(NODE)
     world.enqueue("node-health", healthy=NODE, delay=1000)
+    # As on Service Bus, which tells the age of a hidden message too.
+    world.queues.waiting_since = lambda _: min(
+        (m.queued_at for m in world.queues.messages["node-health"]), default=None
+    )
     world.wait(990, step=5)
     assert world.why(NODE).timeline[-1].what == f"{NODE}: due to go, once no event can be waiting"
     assert (world.states(), world.problems()) == ({NODE: "ready"}, [("overdue", "EventsPending")])
@@ -55,7 +63,7 @@ def test_a_node_that_is_held_says_so_and_goes_once_the_queue_is_empty():
     assert (world.vms(), world.problems()) == ([], [])
 
 
-@pytest.mark.parametrize("away", [("queues.is_empty",), ("store.", "history.", "queues.")])
+@pytest.mark.parametrize("away", [("queues.waiting_since",), ("store.", "history.", "queues.")])
 def test_after_an_outage_a_head_node_has_time_to_empty_its_outbox(away):
     world = World(idle_timeout="30s").start("lab-cpu-[1-2]")
     with world.outage(*away):
@@ -67,10 +75,32 @@ def test_after_an_outage_a_head_node_has_time_to_empty_its_outbox(away):
     assert world.states() == {NODE: "ready"}
 
 
-def test_an_app_that_is_always_late_still_deletes_idle_nodes():
+@pytest.mark.parametrize("step", [50, 60, 120])
+def test_an_app_that_is_always_late_still_deletes_idle_nodes(step):
     world = World(idle_timeout="30s").start(NODE)
-    world.wait(300, step=50)
+    world.wait(600, step=step)
     assert world.vms() == []
+
+
+def test_a_queue_that_keeps_up_but_is_never_empty_delays_a_deletion_only_while_a_message_could_be_hidden():
+    world = World(idle_timeout="30s").start("lab-cpu-[1-2]")
+    # As long as Storage queues hide the message of a host that has died.
+    world.enqueue("node-health", busy=NODE, delay=630)
+    for _ in range(86):
+        world.enqueue("node-health", healthy=NODE, delay=15)
+        world.wait(10, step=10)
+    assert (world.states(), world.problems()) == ({NODE: "ready"}, [])
+
+
+@pytest.mark.parametrize("busy", [NODE, [NODE]])
+def test_a_dead_letter_protects_the_nodes_that_it_calls_busy_however_it_lists_them(busy):
+    world = World(idle_timeout="30s").start("lab-cpu-[1-2]")
+    too_far_ahead = (world.runtime.now() + timedelta(hours=1)).isoformat()
+    event = {"specversion": "1.0", "id": "1", "source": "/clusters/lab", "type": "nodetide.node-health"}
+    payload = json.dumps(event | {"time": too_far_ahead, "data": {"busy": busy}}).encode()
+    world.queues.send("node-health", signing.sign(payload, "event", "lab", world.key))
+    world.wait(90)
+    assert world.states() == {NODE: "ready"}
 
 
 @pytest.mark.parametrize("scheduler", ["none", "slurm"])

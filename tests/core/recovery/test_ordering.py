@@ -66,6 +66,22 @@ def test_busy_counts_though_the_clock_was_set_back_since_idle(before, after, ord
     assert world.nodes()[NODE].busy
 
 
+def test_an_idle_report_from_a_fast_clock_does_not_count_again_when_its_sender_repeats_it():
+    world = World().start(NODE)
+    idle = world.message("node-health", idle=NODE, ago=-240)
+    for message in (idle, world.message("node-health", busy=NODE), idle):
+        world.stall(5)
+        world.deliver(message)
+    assert world.nodes()[NODE].busy
+
+
+def test_one_event_may_call_a_node_both_idle_and_unhealthy():
+    world = World().start(NODE)
+    world.post("node-health", busy=NODE)
+    world.post("node-health", idle=NODE, unhealthy=NODE)
+    assert world.states() == {NODE: "deleting"}
+
+
 def test_busy_counts_after_an_idle_report_that_was_given_a_time_in_the_future():
     world = World().start(NODE)
     world.post("node-health", idle=NODE, ago=-240)

@@ -1,11 +1,16 @@
 """One row that cannot be read."""
 
 from dataclasses import replace
+from datetime import timedelta
+from functools import partial
 
 import pytest
 
-from nodetide.control.admin.dead_letters import dead_letters
+from nodetide.control.admin.dead_letters import dead_letters, discard
 from nodetide.control.admin.orphans import Orphanage
+from nodetide.control.api.idempotency import remove_old_idempotency_records
+from nodetide.control.reports.logs import logs_of
+from nodetide.control.reports.summary import hours_of, last_summary
 from nodetide.control.schedulers import lending
 from nodetide.control.triggers import timers
 from nodetide.model.api.head_views import Holding
@@ -109,3 +114,31 @@ def test_a_cluster_whose_own_row_is_bad_raises_an_alert(key, caplog):
     spoil(world.store, "lab", key)
     timers.reap_requests(world.context)
     assert f"Grave problem: stalled in lab. Row {key} was written by a newer nodetide" in caplog.text
+
+
+def test_a_bad_summary_is_written_anew_so_that_usage_is_still_counted():
+    world = World(idle_timeout="1d").start(BAD)
+    spoil(world.history, rows.METERS, rows.SUMMARY + "lab", "cut off")
+    world.wait(120, step=10)
+    assert last_summary(world.context, "lab").taken_at > world.runtime.now() - timedelta(minutes=1)
+
+
+def test_a_bad_row_of_the_history_hides_none_of_its_neighbours_and_does_not_stay_for_ever():
+    world = World(idle_timeout="1d").start(BAD)
+    world.wait(3 * 3600, step=600)
+    now, context = world.runtime.now(), world.context
+    hours = partial(hours_of, context, "lab", last_summary(context, "lab"), now - timedelta(days=1), now)
+    first, *others = hours()
+    spoil(world.history, rows.METERS, f"{rows.USAGE}lab|{rows.time_key(first.start)}")
+    assert hours() == others
+
+    for partition, key in [
+        ("lab", f"{rows.LOGS}vm|1"),
+        (rows.NO_CLUSTER, f"{rows.IDEMPOTENCY}1"),
+        (rows.NO_CLUSTER, f"{rows.DEAD_LETTERS}1"),
+    ]:
+        world.history.commit(partition, [rows.Row(key, "{")])
+    assert (logs_of(context, "lab", "vm"), discard(context, ["1"]).done) == ([], ["1"])
+    world.stall(2 * 86400)
+    remove_old_idempotency_records(context)
+    assert world.history.keys(rows.NO_CLUSTER, rows.IDEMPOTENCY) == []

@@ -1,5 +1,7 @@
 """A raw copy of the table is put back, under running jobs."""
 
+from dataclasses import replace
+
 import pytest
 
 from nodetide.control.admin.orphans import Orphanage
@@ -97,14 +99,28 @@ def test_no_machine_starts_before_the_vms_that_the_copy_lacks_count_against_the_
     assert (len(world.tried), world.outcome()) == (2, ("failed", 0, "CoreLimitReached"))
 
 
-def test_an_upgrade_is_not_taken_for_a_restore_but_a_copy_from_before_it_is():
+def test_an_agent_that_says_ready_does_not_show_that_its_node_has_no_job():
+    world = World(**TIMEOUTS)
+    world.agents_run = False
+    world.post("scale-up", nodes=NODE)
+    world.post("node-health", busy=NODE)
+    world.put_back(world.copy_of_table())
+    world.agents_run = True
+    world.wait(120, step=5)
+    assert (world.states(), world.problems()) == ({NODE: "ready"}, [("overdue", "TableRestored")])
+
+
+@pytest.mark.parametrize("keep_newer_rows", [False, True])
+def test_an_upgrade_is_not_taken_for_a_restore_but_a_copy_from_before_it_is(keep_newer_rows):
     world = World(idle_timeout="1d").start(NODE)
     stored, ledger = world.store.partitions["lab"], world.records().state().ledger
     del stored[rows.CANARY]
     stored[rows.LEDGER] = rows.Row(rows.LEDGER, ledger.model_dump_json(exclude={"canary"}), 3, "old")
+    meters = world.history.partitions[rows.METERS]
+    meters.update({key: replace(row, format=3) for key, row in meters.items()})
     copy = world.copy_of_table()
     world.wait(900, step=10)
     assert world.problems() == []
-    world.put_back(copy, keep_newer_rows=True)
+    world.put_back(copy, keep_newer_rows)
     world.wait(60)
     assert world.problems() == [("overdue", "TableRestored")]

@@ -55,7 +55,7 @@ class Head:
             "sinfo": f"{NODE}|{state}|4|15360|{reason}|~\nlab-static-1|idle|1|1|none|~\n",
             "squeue": jobs,
         }
-        return self.slurm.look(self.now)[0]
+        return self.slurm.look(self.now, self.now)[0]
 
     def loses(self, kind):
         reason = Reason(code="No", kind=kind, message="Not\nnow.", advice="Later.")
@@ -96,7 +96,7 @@ def test_output_that_is_cut_off_is_an_error_and_not_a_snapshot(head, output):
     head.sees(IDLE)
     head.commands.output |= output
     with pytest.raises(OperationFailed):
-        head.slurm.look(head.now)
+        head.slurm.look(head.now, head.now)
 
 
 @pytest.mark.parametrize("do", ["lost", "close", "address"])
@@ -317,6 +317,6 @@ def test_a_node_that_has_left_slurm_conf_is_off_once_it_has_no_job(head):
     head.obeys(head.order("address", 1))
     head.commands.output["sinfo"] = f"lab-cpu-2|{IDLE}|4|15360|none|~\n"
     head.commands.output["squeue"] = job(1, "RUNNING", NODE)
-    assert head.slurm.look(head.now)[0].off == set()
+    assert head.slurm.look(head.now, head.now)[0].off == set()
     head.commands.output["squeue"] = ""
-    assert head.slurm.look(head.now)[0].off == {NODE}
+    assert head.slurm.look(head.now, head.now)[0].off == {NODE}

@@ -5,6 +5,7 @@ import time
 from collections.abc import Iterator
 from contextlib import suppress
 from datetime import UTC, datetime, timedelta
+from functools import partial
 from typing import Annotated
 
 import typer
@@ -30,6 +31,7 @@ from nodetide.model.api.status import PoolView, Status
 from nodetide.model.config.values import duration_text
 from nodetide.model.errors import NotFound, OperationFailed
 from nodetide.model.hostlist_syntax import shortened
+from nodetide.model.patience import in_background
 from nodetide.model.records.summary import CONDITIONS, Condition
 
 _COLOURS: dict[Condition, str] = {
@@ -90,10 +92,11 @@ def _names(client: ImpatientClient, cluster: str | None) -> list[str]:
 
 def _look(client: ImpatientClient, cluster: str | None, names: list[str], afresh: bool) -> list[Status]:
     found = []
-    for name in names:
+    # Side by side, or their time limits would add up.
+    for answer in [in_background(partial(client.status, name, afresh)) for name in names]:
         # One of many may have just been deleted.
         with suppress(*([NotFound] if cluster is None else [])):
-            found.append(client.status(name, afresh))
+            found.append(answer.result())
     return found
 
 

@@ -22,7 +22,7 @@ from nodetide.model.records.history import DeadLetter
 def replay(context: Context, ids: Sequence[str]) -> Settled:
     """One that would only be refused again stays where it is."""
     done, refused = [], {}
-    for row in _rows_of(context, ids):
+    for row in sorted(_rows_of(context, ids), key=lambda row: row.open(DeadLetter).time):
         letter = row.open(DeadLetter)
         try:
             _check(context, letter)
@@ -56,7 +56,7 @@ def _rows_of(context: Context, ids: Sequence[str]) -> list[rows.Row]:
         raise NotFound(
             f"{shortened(', '.join(unknown))}: no such dead letter, so nothing was done. See `nodetide dead-letters`."
         )
-    return sorted((kept[letter_id] for letter_id in set(ids)), key=lambda row: row.open(DeadLetter).time)
+    return [kept[letter_id] for letter_id in sorted(set(ids))]
 
 
 def _check(context: Context, letter: DeadLetter) -> None:

@@ -74,11 +74,8 @@ class IdempotencyKey:
 
 def remove_old_idempotency_records(context: Context) -> None:
     cutoff = context.runtime.now() - KEPT_FOR
-    old = [
-        row
-        for row in context.history.scan(rows.NO_CLUSTER, rows.IDEMPOTENCY)
-        if row.open(IdempotencyRecord).at < cutoff
-    ]
+    found = context.history.scan(rows.NO_CLUSTER, rows.IDEMPOTENCY)
+    old = [row for row in found if (record := row.open_if_sound(IdempotencyRecord)) is None or record.at < cutoff]
     with suppress(Conflict):
         for batch in in_transactions(old):
             context.history.commit(rows.NO_CLUSTER, [], batch)

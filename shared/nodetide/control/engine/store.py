@@ -114,7 +114,7 @@ class ClusterRecords:
             self._canary = self.context.store.read(self.name, [rows.CANARY]).get(rows.CANARY)
             if self._canary is None:
                 with suppress(Conflict):
-                    put_one(self.context.store, self.name, Row(rows.CANARY, ""), Canary())
+                    put_one(self.context.store, self.name, Row(rows.CANARY, ""), Canary(is_second=self._had_a_canary()))
         return self._canary
 
     def whole_state(self) -> State:
@@ -179,6 +179,13 @@ class ClusterRecords:
     def forget(self) -> None:
         self._known.clear()
         self._canary = None
+
+    def _had_a_canary(self) -> bool:
+        """The summary is in another table, and its format shows which release has been at work."""
+        ledger = self.context.store.read(self.name, [rows.LEDGER]).get(rows.LEDGER)
+        key = rows.SUMMARY + self.name
+        summary = self.context.history.read(rows.METERS, [key]).get(key)
+        return bool(ledger and summary and ledger.format < rows.FIRST_FORMAT_WITH_CANARY <= summary.format)
 
     def _recent_backlog(self) -> Backlog:
         now = self.context.runtime.now()

@@ -33,7 +33,7 @@ def keep_log(context: Context, cluster: str, log: Log) -> None:
 
 
 def logs_of(context: Context, cluster: str, vm: str) -> list[Log]:
-    found = (row.open(Log) for row in context.history.scan(cluster, _key(vm, "")))
+    found = rows.sound_records(context.history.scan(cluster, _key(vm, "")), Log)
     return sorted(found, key=lambda log: log.time)
 
 

@@ -26,7 +26,7 @@ def keep_summary(context: Context, state: State, read_at: datetime) -> datetime 
     name = state.cluster.spec.name
     try:
         row = _row_of(context, name)
-        before = row.open(Summary) if row else None
+        before = row.open_if_sound(Summary) if row else None
         if before and before.taken_at > read_at:
             return before.metered_until
         summary, ended = summarise(state, before, read_at)
@@ -51,7 +51,7 @@ def metered_clusters(context: Context) -> list[str]:
 def hours_of(context: Context, cluster: str, summary: Summary, since: datetime, until: datetime) -> list[Hour]:
     """The summary was read first, so an hour that has ended since then is neither missed nor counted twice."""
     found = context.history.between(rows.METERS, _hour_key(cluster, floor(since, HOUR)), _hour_key(cluster, until))
-    return [*(hour for hour in (row.open(Hour) for row in found) if hour.start < summary.hour.start), summary.hour]
+    return [*(hour for hour in rows.sound_records(found, Hour) if hour.start < summary.hour.start), summary.hour]
 
 
 def _row_of(context: Context, cluster: str) -> rows.Row | None:

@@ -142,7 +142,8 @@ def _on_event(executor: Executor, event: events.Event, arrival: Arrival) -> None
             if event.data.echo:
                 send_reply(executor.records, Reply(echo=event.data.echo))
             executor.tell_in_batches(facts.Activity(nodes=[*busy], busy=True, **heard))
-            executor.tell_in_batches(facts.Activity(nodes=[*idle], busy=False, **heard))
+            # The same event may release the node as unhealthy.
+            executor.tell_in_batches(replace(facts.Activity(nodes=[*idle], busy=False, **heard), digest=f"{digest}i"))
             executor.tell_in_batches(facts.Recovered(nodes=[*healthy], at=at))
             if unhealthy:
                 _on_unhealthy(executor, heard, [*unhealthy], reasons.reported_unhealthy(detail))

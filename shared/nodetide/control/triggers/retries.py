@@ -57,7 +57,8 @@ def collect_given_up(context: Context) -> None:
         try:
             while deliveries := context.queues.receive_given_up(queue, _COLLECTED_AT_ONCE):
                 for delivery in deliveries:
-                    received, cause = Received.of(delivery.body, None), f"{_NO_CAUSE} {delivery.given_up_for or ''}"
+                    received = Received.of(delivery.body, delivery.queued_at)
+                    cause = f"{_NO_CAUSE} {delivery.given_up_for or ''}"
                     retry_at = context.runtime.now() if sender_of(received.body) else None
                     keep_dead_letter(context, queue, received, cause.strip(), retry_at, busy_nodes_in(received.body))
                     delivery.complete()

@@ -66,8 +66,8 @@ def on_reported(draft: Draft, fact: AgentReported) -> None:
         recover(draft, machine)
     elif report.status == "ready" and not _waits_for_head(draft, machine):
         move(draft, machine, MachineState.READY)
-        if machine.unconfirmed_since and not machine.terms.lend:
-            # It was really still booting, so it has had no job.
+        if machine.unconfirmed_since and not (machine.terms.lend or draft.spec.idles_out):
+            # Its daemon is yet to start, so it has had no job. Without a scheduler, there is no daemon to wait for.
             machine.unconfirmed_since, node.busy = None, False
         node.idle_since, node.unreturned = draft.now, None
         # A head gives better proof, once the daemon has joined.

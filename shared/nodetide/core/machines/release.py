@@ -27,6 +27,8 @@ def on_released(draft: Draft, fact: Released) -> None:
 
 def on_activity(draft: Draft, fact: Activity) -> None:
     for node in draft.known_nodes(fact.nodes):
+        if not (fact.busy or is_first_delivery(node, fact)):
+            continue
         machine = node.machine
         was_unconfirmed = machine is not None and machine.unconfirmed_since is not None
         if not note_activity(draft, node, fact, fact.at, fact.busy) and fact.digest and fact.busy != node.busy:

@@ -29,10 +29,10 @@ def enforce_deadlines(draft: Draft, node: Node, machine: Machine, running: froze
     if is_head_silent(draft.head, draft.now) and not machine.reason:
         stop_waiting(draft, node, machine)
     restart_boot_timeout(draft, machine)
-    # It stays held only if something is still due.
-    held_since, machine.held_since = machine.held_since, None
     _give_up_if_due(draft, node, machine, running)
-    machine.held_since = machine.held_since and (held_since or machine.held_since)
+    # It stays held only if something is still due.
+    if machine.vm not in draft.held:
+        machine.held_since = None
 
 
 def _give_up_if_due(draft: Draft, node: Node, machine: Machine, running: frozenset[str]) -> None:

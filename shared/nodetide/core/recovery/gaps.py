@@ -1,15 +1,18 @@
 """Times in which nodetide could not hear, and whether it has caught up since."""
 
-from datetime import timedelta
+from datetime import datetime, timedelta
 
 from nodetide.core.facts import ReconcileEnded
-from nodetide.core.state import Draft
+from nodetide.core.state import Backlog, Draft
 from nodetide.model.records.nodes import Machine, Node
 
 # A reconcile that is later than this shows a gap. A large cluster's take a while themselves.
 _LATE, _LATE_PER_MACHINE = timedelta(seconds=10), timedelta(milliseconds=50)
-# So that an app which is always somewhat late still gets to its deadlines.
-_LATE_AGAIN = timedelta(minutes=1)
+# So that an app which only its timer wakes, and not every time, still gets to its deadlines.
+_LATE_AGAIN = timedelta(seconds=150)
+# Storage queues hide the message of a host that has died for ten minutes, and we retry one in the queue for two.
+_LONGEST_HIDDEN = timedelta(minutes=13)
+_PROMPT = timedelta(seconds=5)
 # A shorter gap costs a boot little, and may only be a slow `work` queue.
 _OUTAGE = timedelta(seconds=30)
 # For head nodes to empty their outboxes.
@@ -67,10 +70,18 @@ def is_caught_up(draft: Draft, machine: Machine) -> bool:
     if not draft.spec.idles_out or machine.landed_at is None:
         return True
     backlog, ledger = draft.backlog(), draft.ledger
-    if backlog and backlog.queue == "unreachable":
+    if backlog and not backlog.is_known:
         ledger.back_at = draft.now
+    due_at = machine.held_since or draft.now
     has_settled = ledger.back_at is None or draft.now >= ledger.back_at + SETTLING
-    if backlog and backlog.queue == "empty" and machine.node not in backlog.busy and has_settled:
+    held_since = max(due_at, ledger.back_at or due_at)
+    if backlog and has_settled and machine.node not in backlog.busy and _is_clear(backlog, held_since, draft.now):
         return True
-    machine.held_since = machine.held_since or draft.now
+    machine.held_since = due_at
+    draft.held.add(machine.vm)
     return False
+
+
+def _is_clear(backlog: Backlog, held_since: datetime, now: datetime) -> bool:
+    """A busy deployment's queue is never empty. There it must keep up, once any hidden message has had its turn."""
+    return backlog.since is None or held_since + _LONGEST_HIDDEN < now < backlog.since + _PROMPT

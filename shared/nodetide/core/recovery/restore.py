@@ -8,6 +8,7 @@ from nodetide.core.facts import OrphansAdopted, ReconcileBegan, Restored
 from nodetide.core.machines.lifecycle import move
 from nodetide.core.recovery.ordering import was_queued_after
 from nodetide.core.state import Draft
+from nodetide.model.records.cluster import Canary
 from nodetide.model.records.ledger import Ledger
 from nodetide.model.records.nodes import Arrival, Machine, MachineState, Node
 from nodetide.model.records.requests import Request
@@ -26,7 +27,7 @@ def notice_restore(draft: Draft, names: Iterable[str]) -> None:
     if canary and canary.etag != ledger.canary:
         written_at = canary.written_at or draft.now
         # A ledger that has not learnt of an old canary is from a copy that is older still.
-        if ledger.canary or draft.now > written_at + _NEW_CANARY:
+        if ledger.canary or draft.now > written_at + _NEW_CANARY or canary.open(Canary).is_second:
             ledger.restored_at = written_at if ledger.canary else draft.now
             ledger.back_at = ledger.back_from_outage_at = ledger.adopting_since = draft.now
             ledger.grants = []

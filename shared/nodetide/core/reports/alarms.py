@@ -80,7 +80,7 @@ def _about_doubtful_machines(state: State, now: datetime) -> Iterator[Reason]:
         "EventsPending",
         [machine for machine in staying if machine.held_since and now > machine.held_since + OVERDUE_AFTER],
         "These nodes are due to be deleted, and wait for events that might say that they are busy.",
-        "Check that the node-health queue answers and empties, and see `nodetide dead-letters`.",
+        "Check that the function app keeps up with its queues, and see `nodetide dead-letters`.",
     )
     yield from alarm(
         "PriceUnknown",

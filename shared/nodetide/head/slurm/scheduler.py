@@ -60,8 +60,8 @@ class Slurm:
         # Held back since Slurm was last read. If such a node were woken, it would come up DOWN and stay so.
         self._newly_held: set[str] = set()
 
-    def look(self, now: datetime, stamp: datetime | None = None) -> tuple[NodeHealth, bool]:
-        before, stamp = (self._nodes, self._snapshot), stamp or now
+    def look(self, now: datetime, stamp: datetime) -> tuple[NodeHealth, bool]:
+        before = self._nodes, self._snapshot
         self._lead = max(stamp - now, timedelta())
         self._timeouts.refresh(now)
         # First, so that the job of each prolog is in the list.

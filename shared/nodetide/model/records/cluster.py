@@ -85,3 +85,6 @@ class SealedFiles(BaseModel):
 
 class Canary(BaseModel):
     """Written once. If its ETag ever changes, someone has put a copy of the table back."""
+
+    # The table has lost an earlier one, to a copy from before there were any.
+    is_second: bool = False

@@ -18,6 +18,7 @@ RECORDS_TABLE = "nodetide"
 HISTORY_TABLE = "nodetidehistory"
 
 FORMAT = 5
+FIRST_FORMAT_WITH_CANARY = 5
 # Entry n rewrites the JSON of a format-n record, given the name of its class, as format n + 1.
 MIGRATIONS: dict[int, Callable[[str, dict[str, Any]], dict[str, Any]]] = {
     # Formats 2 to 5 only added fields, each with a default.

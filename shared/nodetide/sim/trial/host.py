@@ -1,7 +1,7 @@
 """The Functions host and the queues: each message becomes a task, late, twice or in the wrong order."""
 
 import sys
-from collections import Counter, defaultdict
+from collections import defaultdict
 from collections.abc import Callable
 from contextlib import suppress
 from datetime import datetime
@@ -9,7 +9,7 @@ from functools import partial
 
 from nodetide.control.context import Context
 from nodetide.control.engine.store import TooBusy
-from nodetide.control.ports import CloudError, Delivery, QueueUnreachable
+from nodetide.control.ports import LONG_AGO, CloudError, Delivery, QueueUnreachable
 from nodetide.control.triggers.events import handle_event
 from nodetide.control.triggers.work import handle_work
 from nodetide.model.names import EVENT_QUEUES, WORK_QUEUE
@@ -35,8 +35,9 @@ class Host:
         self._engine, self._odds, self._outages = engine, odds, outages
         self.transport = engine.random.choice(list(_REDELIVERY))
         self.replies: list[bytes] = []
-        self._unsettled = Counter[str]()
-        self._given_up: dict[str, list[bytes]] = defaultdict(list)
+        # By queue, when each message was queued.
+        self._unsettled: dict[str, list[datetime]] = defaultdict(list)
+        self._given_up: dict[str, list[tuple[bytes, datetime | None]]] = defaultdict(list)
 
     @property
     def has_events(self) -> bool:
@@ -57,7 +58,7 @@ class Host:
             if queue.startswith("reply-"):
                 engine.start(partial(self._reply, queue, body.encode()), delay + extra)
             else:
-                self._unsettled[queue] += 1
+                self._unsettled[queue].append(engine.now())
                 engine.start(partial(self._deliver, queue, body.encode(), engine.now()), delay + extra)
 
     def receive(self, queue: str, most: int) -> list[Delivery]:
@@ -67,15 +68,15 @@ class Host:
         self._reach(queue)
         waiting = self._given_up[queue]
 
-        def complete(body: bytes) -> None:
+        def complete(message: tuple[bytes, datetime | None]) -> None:
             with suppress(ValueError):
-                waiting.remove(body)
+                waiting.remove(message)
 
-        return [Delivery(body, 1, partial(complete, body), lambda _: None) for body in waiting[:most]]
+        return [Delivery(m[0], 1, partial(complete, m), lambda _: None, queued_at=m[1]) for m in waiting[:most]]
 
-    def is_empty(self, queue: str) -> bool:
+    def waiting_since(self, queue: str) -> datetime | None:
         self._reach(queue)
-        return not (self._unsettled[queue] or self._given_up[queue])
+        return LONG_AGO if self._given_up[queue] else min(self._unsettled[queue], default=None)
 
     def close(self) -> None:
         """Holds no connection."""
@@ -95,19 +96,19 @@ class Host:
     def _deliver(self, queue: str, body: bytes, queued_at: datetime) -> None:
         deliveries, pause = _REDELIVERY[self.transport]
         handle = handle_work if queue == WORK_QUEUE else lambda context, *rest: handle_event(context, queue, *rest)
-        if self.transport == "Storage queues":
-            queued_at = queued_at.replace(microsecond=0)
+        is_service_bus = self.transport == "Service Bus"
+        told = queued_at if is_service_bus else queued_at.replace(microsecond=0)
         for _ in range(deliveries):
             self._wait_for(queue, "app")
             try:
-                self._engine.invoke(partial(handle, self.context, body, queued_at))
+                self._engine.invoke(partial(handle, self.context, body, told))
                 break
             except MISFORTUNES as misfortune:
                 # The message of a function that died stays hidden until its lock runs out.
                 self._engine.sleep(30 if isinstance(misfortune, Crash) else pause)
         else:
-            self._given_up[queue].append(body)
-        self._unsettled[queue] -= 1
+            self._given_up[queue].append((body, queued_at if is_service_bus else None))
+        self._unsettled[queue].remove(queued_at)
 
     def _each_minute(self, timer: Callable[[Context], None]) -> None:
         self._engine.start(partial(self._each_minute, timer), 60)
