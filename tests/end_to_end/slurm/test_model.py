@@ -59,7 +59,7 @@ class Real:
 class Model:
     def __init__(self):
         self._engine, self.node, self._ids = Engine(0), "lab-cpu-1", count(1)
-        self.commands = Controller(Stage(self._engine, clusters.spec(scheduler="slurm", max=1)))
+        self.commands = Controller(Stage(self._engine, clusters.spec(scheduler="slurm", max=1), scale=1))
 
     def submit(self, no_requeue=False, in_prolog=False):
         self.commands.start_prolog = (lambda job: None) if in_prolog else self.commands.end_prolog

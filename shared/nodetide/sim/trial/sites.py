@@ -11,6 +11,7 @@ from nodetide.model.api.views import Down, Keep, Replace, Up
 from nodetide.model.config.cluster import Pool
 from nodetide.model.errors import NotFound
 from nodetide.model.hostlist import fold
+from nodetide.model.messages.events import Event
 from nodetide.sim.trial.engine import Broken
 from nodetide.sim.trial.host import MISFORTUNES
 from nodetide.sim.trial.stage import Stage
@@ -22,6 +23,7 @@ class Site(ABC):
         (self.pool_name,) = stage.spec.pools
         self.names = list(stage.spec.node_names(self.pool_name))
         self._working: set[str] = set()
+        self._idle_reports: dict[str, Event] = {}
         self._given_back: set[str] = set()
 
     @property
@@ -105,7 +107,8 @@ class Site(ABC):
             return
         self._working.add(node)
         for _ in range(self.random.choice([1, 1, 2])):
-            report = self.stage.post("node-health", self.stage.stamp(by_raw_clock), busy=node)
+            stamp = self.stage.stamp(by_raw_clock and not self._would_hide_a_step(node))
+            report = self.stage.post("node-health", stamp, busy=node)
             while report in self.stage.outbox:
                 self.engine.sleep(2)
             row = self.stage.records().state([node]).nodes.get(node)
@@ -115,9 +118,16 @@ class Site(ABC):
                 self.referee.reported_busy_at[vm] = self.engine.seconds
                 self.engine.sleep(self.random.uniform(10, 150))
                 self.referee.jobs.discard(vm)
-            self.stage.post("node-health", idle=node)
+            self._idle_reports[node] = self.stage.post("node-health", idle=node)
             self.engine.sleep(self.random.uniform(0, 30))
         self._working.remove(node)
+
+    def _would_hide_a_step(self, node: str) -> bool:
+        """The queue's times show that a clock was set back only if that was far, and the last report has been sent."""
+        if (last := self._idle_reports.get(node)) is None:
+            return False
+        ahead = (last.time - self.engine.now()).total_seconds() - self.stage.skew
+        return ahead >= 0 and (ahead < 25 or last in self.stage.outbox)
 
 
 class ByName(Site):
