@@ -43,7 +43,7 @@ def test_array_tasks_are_packed_by_memory_and_jobs_that_cannot_start_start_nothi
     site.tell("array")
     see_out(site, "packed")
     assert {job: site.stack.json("why", "lab", job)["reason"]["code"] for job in waiting} == waiting
-    assert (site.created("packed"), site.notes("array").count("end")) == (3, 3)
+    assert (site.created("packed"), site.notes("array").count("end")) == (3, 3), site.log()
     assert "lab-packed" not in site.cell.run("qconf", "-sq", "all.q").replace("@lab-packed", "")
 
 

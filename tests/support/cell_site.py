@@ -20,6 +20,9 @@ class CellSite:
         self.service.terminate()
         assert self.service.wait(60) == 0
 
+    def log(self):
+        return (self.stack.folder / "lab-service.log").read_text()
+
     def submit(self, pool, *options, script="true"):
         command = [
             "qsub",
@@ -86,7 +89,7 @@ def cell_site(pools):
                     yield site
                 finally:
                     site.stop_service()
-                assert "Traceback" not in (log := (stack.folder / "lab-service.log").read_text()), log
+                assert "Traceback" not in site.log(), site.log()
         finally:
             cell.stop()
         eventually(lambda: processes_of(name) == [])

@@ -86,9 +86,9 @@ def test_a_queue_that_keeps_up_but_is_never_empty_delays_a_deletion_only_while_a
     world = World(idle_timeout="30s").start("lab-cpu-[1-2]")
     # As long as Storage queues hide the message of a host that has died.
     world.enqueue("node-health", busy=NODE, delay=630)
-    for _ in range(86):
-        world.enqueue("node-health", healthy=NODE, delay=15)
-        world.wait(10, step=10)
+    # In sight there is no old message, as when each is being handled within a moment.
+    world.enqueue("node-health", healthy=NODE, delay=3600)
+    world.wait(860, step=10)
     assert (world.states(), world.problems()) == ({NODE: "ready"}, [])
 
 

@@ -58,7 +58,7 @@ def test_a_script_may_give_all_its_events_one_id():
 
 
 @pytest.mark.parametrize("order", [1, -1])
-@pytest.mark.parametrize(("before", "after"), [(240, 0), (0, -240)])
+@pytest.mark.parametrize(("before", "after"), [(240, 0), (0, -240), (5, 0)])
 def test_busy_counts_though_the_clock_was_set_back_since_idle(before, after, order):
     world = World().start(NODE)
     for deliver in [queued(world, before, idle=NODE), queued(world, after, busy=NODE)][::order] * 2:
@@ -73,6 +73,17 @@ def test_an_idle_report_from_a_fast_clock_does_not_count_again_when_its_sender_r
         world.stall(5)
         world.deliver(message)
     assert world.nodes()[NODE].busy
+
+
+def test_a_busy_report_that_its_sender_repeats_unchanged_is_not_taken_for_one_after_a_step_back():
+    world = World().start(NODE)
+    event = events.complete_event({"type": "nodetide.node-health", "data": {"busy": NODE}}, "lab", world.runtime.now())
+    busy = event.queue, signed(event, world.key, sent=event.time.timestamp()).encode()
+    world.deliver(busy)
+    queued(world, 0, idle=NODE)()
+    world.stall(30)
+    world.deliver(busy)
+    assert not world.nodes()[NODE].busy
 
 
 def test_one_event_may_call_a_node_both_idle_and_unhealthy():

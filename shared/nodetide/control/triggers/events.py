@@ -141,9 +141,10 @@ def _on_event(executor: Executor, event: events.Event, arrival: Arrival) -> None
         case events.NodeHealth(busy=busy, idle=idle, unhealthy=unhealthy, healthy=healthy, reason=detail):
             if event.data.echo:
                 send_reply(executor.records, Reply(echo=event.data.echo))
-            executor.tell_in_batches(facts.Activity(nodes=[*busy], busy=True, **heard))
-            # The same event may release the node as unhealthy.
-            executor.tell_in_batches(replace(facts.Activity(nodes=[*idle], busy=False, **heard), digest=f"{digest}i"))
+            # A digest of its own, since the same event may release the node as unhealthy.
+            activity = partial(facts.Activity, at=at, arrival=arrival, digest=f"{digest}a")
+            executor.tell_in_batches(activity(nodes=[*busy], busy=True))
+            executor.tell_in_batches(activity(nodes=[*idle], busy=False))
             executor.tell_in_batches(facts.Recovered(nodes=[*healthy], at=at))
             if unhealthy:
                 _on_unhealthy(executor, heard, [*unhealthy], reasons.reported_unhealthy(detail))

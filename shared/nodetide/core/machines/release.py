@@ -27,7 +27,7 @@ def on_released(draft: Draft, fact: Released) -> None:
 
 def on_activity(draft: Draft, fact: Activity) -> None:
     for node in draft.known_nodes(fact.nodes):
-        if not (fact.busy or is_first_delivery(node, fact)):
+        if not is_first_delivery(node, fact):
             continue
         machine = node.machine
         was_unconfirmed = machine is not None and machine.unconfirmed_since is not None

@@ -9,9 +9,9 @@ from nodetide.model.records.nodes import Arrival, IgnoredEvent, Machine, Node
 
 # A Storage queue gives its times in whole seconds.
 _QUEUE_PRECISION = timedelta(seconds=1)
-# Two leads that differ by more are of clocks that differ. Less may be a slow send.
-_STEP_SECONDS = 20
-_REMEMBERED_EVENTS, _REMEMBERED_IGNORED = 8, 3
+# Two leads that differ by more are of clocks that differ, or one was slow to send.
+_STEP_SECONDS = 3
+_REMEMBERED_EVENTS, _REMEMBERED_IGNORED = 12, 3
 
 
 def is_first_delivery(node: Node, fact: Heard) -> bool:

@@ -127,7 +127,7 @@ class Site(ABC):
         if (last := self._idle_reports.get(node)) is None:
             return False
         ahead = (last.time - self.engine.now()).total_seconds() - self.stage.skew
-        return ahead >= 0 and (ahead < 25 or last in self.stage.outbox)
+        return ahead >= 0 and (ahead < 5 or last in self.stage.outbox)
 
 
 class ByName(Site):
