@@ -1,4 +1,4 @@
-"""Bugs that the simulation must catch. `python -m tests.sim.trial.planted_bugs` says how many seeds each takes."""
+"""Bugs that the simulation must catch. `python -m tests.sim.trial.planted_bugs` names a seed that catches each."""
 
 import dataclasses
 from concurrent.futures import ProcessPoolExecutor
@@ -200,31 +200,31 @@ def former_groups_not_watched(patch):
 # With each, a seed that caught it. The test tries that first, and searches only if a change has moved the case.
 BUGS = {
     no_etag_check: 0,
-    act_before_commit: 129,
+    act_before_commit: 31,
     ambiguous_error_taken_as_definite: 2,
     absence_from_a_list_believed: 0,
-    no_margin_after_a_lease: 81,
-    older_event_overrides_newer: 209,
-    deleted_without_the_schedulers_close: 3,
-    lent_machine_taken_for_idle: 3,
+    no_margin_after_a_lease: 101,
+    older_event_overrides_newer: 341,
+    deleted_without_the_schedulers_close: 0,
+    lent_machine_taken_for_idle: 13,
     orphan_deleted_unasked: 0,
-    leftovers_never_swept: 4,
-    instance_slots_freed_while_a_call_may_land: 6,
-    set_deleted_on_the_word_of_a_list: 4,
-    empty_sets_never_deleted: 4,
-    no_requeue_job_left_to_slurm: 12,
-    prolog_leaves_a_job_requeueable: 224,
-    nodes_not_reserved_while_taken_away: 180,
-    nodes_of_a_job_admitted_one_by_one: 20,
-    deadlines_ignore_the_backlog: 0,
-    failing_message_given_up: 0,
-    restored_rows_believed: 0,
-    restored_set_paired_again: 0,
-    force_ordered_by_time_alone: 0,
-    busy_loses_to_a_fast_clock: 0,
-    one_404_believed: 0,
-    running_machines_keep_their_old_price: 0,
-    former_groups_not_watched: 0,
+    leftovers_never_swept: 3,
+    instance_slots_freed_while_a_call_may_land: 55,
+    set_deleted_on_the_word_of_a_list: 5,
+    empty_sets_never_deleted: 5,
+    no_requeue_job_left_to_slurm: 5,
+    prolog_leaves_a_job_requeueable: 15,
+    nodes_not_reserved_while_taken_away: 120,
+    nodes_of_a_job_admitted_one_by_one: 35,
+    deadlines_ignore_the_backlog: 47,
+    failing_message_given_up: 1,
+    restored_rows_believed: 17,
+    restored_set_paired_again: 17,
+    force_ordered_by_time_alone: 487,
+    busy_loses_to_a_fast_clock: 642,
+    one_404_believed: 227,
+    running_machines_keep_their_old_price: 82,
+    former_groups_not_watched: 2,
 }
 
 
@@ -234,12 +234,13 @@ def first_failure(bug, seeds):
         return next((result for result in map(run_seed, seeds) if result.failure), None)
 
 
-def hunt(seeds_for):
+def hunt():
+    """A seed decides its kind of site, so the search goes on in steps of five."""
     with ProcessPoolExecutor() as pool:
-        results = pool.map(first_failure, BUGS, map(seeds_for, BUGS))
+        results = pool.map(first_failure, BUGS, ([seed, *range(seed % 5, 1990, 5)] for seed in BUGS.values()))
         return {bug.__name__: result for bug, result in zip(BUGS, results, strict=True)}
 
 
 if __name__ == "__main__":
-    for name, caught in hunt(lambda bug: range(2000)).items():
-        print(f"{name}: {f'{caught.seed + 1} seeds. {caught.failure}' if caught else 'NOT CAUGHT'}")
+    for name, caught in hunt().items():
+        print(f"{name}: {f'seed {caught.seed}. {caught.failure}' if caught else 'NOT CAUGHT'}")

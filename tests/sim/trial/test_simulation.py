@@ -26,10 +26,10 @@ def test_a_seed_of_each_kind_replays_exactly_in_another_process():
     code = """if True:
         import json
         from nodetide.sim.trial.run import run_seed
-        print(json.dumps([run_seed(seed).story for seed in range(4, 8)]))
+        print(json.dumps([run_seed(seed).story for seed in range(4, 9)]))
     """
     stories = json.loads(subprocess.check_output([sys.executable, "-c", code], env={"PYTHONHASHSEED": "1"}))
-    assert stories == [run_seed(seed).story for seed in range(4, 8)]
+    assert stories == [run_seed(seed).story for seed in range(4, 9)]
     assert stories[0] == simulate("--seed", "4", PYTHONHASHSEED="2")["story"]
     assert all(any("fault: " in line for line in story) for story in stories)
 
@@ -37,7 +37,7 @@ def test_a_seed_of_each_kind_replays_exactly_in_another_process():
 def test_each_planted_bug_is_caught(monkeypatch):
     # A bug that keeps a run from settling would be simulated for hours. Without it, the same seed must settle in time.
     monkeypatch.setattr("nodetide.sim.trial.run._LONGEST_RECOVERY", 1200)
-    results = hunt(lambda bug: [BUGS[bug], *range(300)])
+    results = hunt()
     caught = {name: result and result.failure[:7] for name, result in results.items()}
     assert caught == {bug.__name__: "Promise" for bug in BUGS}
     unsettled = {result.seed for result in results.values() if "after the last fault" in result.failure}

@@ -58,8 +58,11 @@ class Host:
             if queue.startswith("reply-"):
                 engine.start(partial(self._reply, queue, body.encode()), delay + extra)
             else:
-                self._unsettled[queue].append(engine.now())
-                engine.start(partial(self._deliver, queue, body.encode(), engine.now()), delay + extra)
+                self.offer(queue, body, engine.now(), delay + extra)
+
+    def offer(self, queue: str, body: str, queued_at: datetime, after: float) -> None:
+        self._unsettled[queue].append(queued_at)
+        self._engine.start(partial(self._deliver, queue, body.encode(), queued_at), after)
 
     def receive(self, queue: str, most: int) -> list[Delivery]:
         return []

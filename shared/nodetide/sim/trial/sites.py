@@ -12,9 +12,10 @@ from nodetide.model.config.cluster import Pool
 from nodetide.model.errors import NotFound
 from nodetide.model.hostlist import fold
 from nodetide.model.messages.events import Event
+from nodetide.sim.harness import signed
 from nodetide.sim.trial.engine import Broken
 from nodetide.sim.trial.host import MISFORTUNES
-from nodetide.sim.trial.stage import Stage
+from nodetide.sim.trial.stage import WORST_CLOCK, Stage
 
 
 class Site(ABC):
@@ -98,11 +99,11 @@ class Site(ABC):
                 self.engine.tell(f"admin: cancel {request}")
                 self.stage.persist(lambda: commands.cancel(context, cluster, request))
 
-    def run_a_job(self, by_raw_clock: bool = False) -> None:
+    def run_a_job(self, by_raw_clock: bool = False, on: str | None = None) -> None:
         """Without a scheduler to close nodes, a job starts once its busy report has reached the queue."""
         while not (self.stage.daemons or self.engine.is_calm):
             self.engine.sleep(self.random.uniform(1, 30))
-        vm = self.random.choice(list(self.stage.daemons)) if self.stage.daemons else None
+        vm = on or (self.random.choice(list(self.stage.daemons)) if self.stage.daemons else None)
         if vm is None or (node := self.referee.node_of(self.stage.cloud.vms[vm])) in self._working:
             return
         self._working.add(node)
@@ -118,9 +119,18 @@ class Site(ABC):
                 self.referee.reported_busy_at[vm] = self.engine.seconds
                 self.engine.sleep(self.random.uniform(10, 150))
                 self.referee.jobs.discard(vm)
+            is_fast = by_raw_clock and self._set_clock_ahead()
             self._idle_reports[node] = self.stage.post("node-health", idle=node)
             self.engine.sleep(self.random.uniform(0, 30))
+            if is_fast:
+                self.engine.tell(f"fault: {self.stage.step_clock(0)}")
         self._working.remove(node)
+
+    def _set_clock_ahead(self) -> bool:
+        """Left to chance, a step would seldom fall just where it does harm."""
+        if is_fast := self.engine.befalls(0.5):
+            self.engine.tell(f"fault: {self.stage.step_clock(self.random.uniform(3, WORST_CLOCK))}")
+        return is_fast
 
     def _would_hide_a_step(self, node: str) -> bool:
         """The queue's times show that a clock was set back only if that was far, and the last report has been sent."""
@@ -217,16 +227,21 @@ class ByCount(Site):
 
     def _start_over(self, node: str) -> None:
         """Ends a node's machine by force, asks for another, and gives that a job."""
+        is_fast = self._set_clock_ahead()
         event, before = self.stage.post("scale-down", nodes=node, force=True), set(self.stage.daemons)
         self.referee.forced_until[node] = datetime.max.replace(tzinfo=UTC)
         while event in self.stage.outbox:
             self.engine.sleep(1)
         # A queue's times are in whole seconds.
-        self.referee.forced_until[node] = self.engine.now() + timedelta(seconds=1)
+        queued_at = self.engine.now()
+        self.referee.forced_until[node] = queued_at + timedelta(seconds=1)
         self.engine.sleep(2)
         with suppress(*MISFORTUNES):
             commands.up(self.stage.context, self.stage.spec.name, Up(id=event.id, pool=self.pool_name, count=1))
         for _ in range(20):
             self.engine.sleep(2)
-            if self.stage.daemons.keys() - before:
-                return self.run_a_job()
+            if new := self.stage.daemons.keys() - before:
+                if is_fast:
+                    self.engine.tell("fault: the forced scale-down is delivered again")
+                    self.stage.host.offer(event.queue, signed(event, self.stage.key), queued_at, after=5)
+                return self.run_a_job(on=min(new))

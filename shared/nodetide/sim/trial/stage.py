@@ -26,6 +26,8 @@ from nodetide.sim.trial.outages import Outages
 from nodetide.sim.trial.referee import Referee, WatchedCloud, WatchedStore
 
 _AGENT_PAUSE, _LONGEST_AGENT_PAUSE = 4, 20
+# Within the five minutes by which an event may be ahead.
+WORST_CLOCK = 240
 
 
 class Stage:
@@ -69,6 +71,10 @@ class Stage:
         # No two readings of a real clock are the same.
         self.engine.seconds += 1e-5
         return self.engine.now() + timedelta(seconds=self.skew)
+
+    def step_clock(self, skew: float) -> str:
+        self.skew, self.clock_stepped_at = skew, self.engine.seconds
+        return f"the head's clock steps, and is off by {skew:.0f} s"
 
     def stamp(self, by_raw_clock: bool = False) -> datetime:
         now = self.head_time()

@@ -13,14 +13,12 @@ from nodetide.sim.compute.faults import REGIONAL_QUOTA, SPOT_QUOTA, Calls, Misha
 from nodetide.sim.compute.scale_sets import ModelSet
 from nodetide.sim.compute.vm import ModelVm
 from nodetide.sim.trial.chaos import LONGEST_STALL
-from nodetide.sim.trial.stage import Stage
+from nodetide.sim.trial.stage import WORST_CLOCK, Stage
 
 _KINDS = ["shortage"] * 4 + ["mishap"] * 6 + ["loss", "unhealthy"] * 3
 _KINDS += ["quota", "throttle", "image", "lock", "cut", "relief"]
 _KINDS += ["outage"] * 3 + ["clock", "false 404"] * 2
 FAR_TOO_LATE = 500
-# Within the five minutes by which an event may be ahead.
-_WORST_CLOCK = 240
 LONGEST_ROLLBACK = 60
 
 
@@ -89,9 +87,9 @@ def _inject(stage: Stage) -> str:
         case "outage":
             return stage.outages.begin_any()
         case "clock":
-            stage.skew = 0 if stage.skew else random.choice([3, _WORST_CLOCK, random.uniform(-120, _WORST_CLOCK)])
-            stage.clock_stepped_at = stage.engine.seconds
-            return f"the head's clock steps, and is off by {stage.skew:.0f} s"
+            return stage.step_clock(
+                0 if stage.skew else random.choice([3, WORST_CLOCK, random.uniform(-120, WORST_CLOCK)])
+            )
         case "false 404" if unhidden := sorted(stage.daemons.keys() - stage.referee.once_hidden):
             missed = random.choice(unhidden)
             faults.hidden[missed] = stage.engine.seconds + 60
