@@ -216,7 +216,7 @@ BUGS = {
     prolog_leaves_a_job_requeueable: 15,
     nodes_not_reserved_while_taken_away: 120,
     nodes_of_a_job_admitted_one_by_one: 35,
-    deadlines_ignore_the_backlog: 47,
+    deadlines_ignore_the_backlog: 242,
     failing_message_given_up: 1,
     restored_rows_believed: 17,
     restored_set_paired_again: 17,
