@@ -20,15 +20,18 @@ from nodetide.head.profile import profile_path, read_profile
 from nodetide.head.splitting import by_job, parts_of
 from nodetide.model.api.layout import Layout
 from nodetide.model.errors import BadInput, OperationFailed
+from nodetide.model.hostlist import fold
 from nodetide.model.messages import events, signing
 from nodetide.model.messages.replies import Reply
-from nodetide.model.names import FAILURE_QUEUE, reply_queue
+from nodetide.model.names import NODE_HEALTH_QUEUE, reply_queue
 
 log = logging.getLogger(__name__)
 
 ECHO_FILE = "echo"
 
 _REPLIES_AT_ONCE = 32
+# In characters. That leaves room for the rest of a message.
+_LONGEST_LIST = 40_000
 _HOST_LISTS = TypeAdapter(list[str])
 
 
@@ -83,9 +86,13 @@ class Link(HeadApi):
         self._queues.send(queue, signing.sign(payload, "event", self._cluster, key, sent=sent))
 
     def _refuse(self, outbox: Outbox, entry: Path, why: str) -> None:
-        """The function app is told first, so that `status` shows it."""
+        """The function app is told first, so that `status` shows it, and the nodes that it calls busy stay."""
         cause = f"{outbox.refused / entry.name} on {socket.gethostname()}: {why[:500]}"
-        self._send(FAILURE_QUEUE, json.dumps({"type": events.UNSENDABLE, "cause": cause}).encode())
+        notice: dict[str, object] = {"type": events.UNSENDABLE, "cause": cause}
+        with suppress(OSError):
+            if entry.is_file() and 0 < len(busy := fold(events.busy_nodes_of(entry.read_bytes()))) < _LONGEST_LIST:
+                notice["data"] = {"busy": busy}
+        self._send(NODE_HEALTH_QUEUE, json.dumps(notice).encode())
         outbox.set_aside(entry)
         log.error("Cannot send %s", cause)
 

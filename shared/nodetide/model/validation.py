@@ -91,6 +91,8 @@ def _words(detail: ErrorDetails, model: type[BaseModel]) -> str:
         return "is required"
     if detail["input"] is None:
         return "has no value"
+    if detail["type"] == "too_long":
+        return f"must have {detail['ctx']['max_length']} entries at most"
     if detail["type"] in _PLAIN_WORDS:
         return _PLAIN_WORDS[detail["type"]]
     return detail["msg"].removeprefix("Value error, ").replace("Input should", "must")

@@ -150,6 +150,17 @@ def test_an_entry_that_cannot_be_read_holds_up_no_other_and_shows_in_status(outb
     )
 
 
+def test_an_entry_that_is_refused_still_protects_the_nodes_that_it_calls_busy(outbox, monkeypatch):
+    world = World(idle_timeout="30s").start("lab-cpu-[1-2]")
+    outbox.add("nodetide.node-health", {"busy": "lab-cpu-1", "jobs": 5}, [])
+    monkeypatch.setattr(
+        Link, "_send", lambda _, queue, body: world.queues.send(queue, signing.sign(body, "event", "lab", world.key))
+    )
+    Link("lab").ship(outbox)
+    world.wait(60)
+    assert world.states() == {"lab-cpu-1": "ready"}
+
+
 @pytest.mark.parametrize("jobs", [5, "lab-cpu-1", [5], ["lab-cpu-[1-"], None, {"a": 1}])
 def test_an_entry_whose_jobs_are_no_host_lists_still_starts_its_nodes(outbox, monkeypatch, jobs):
     sent = []

@@ -12,7 +12,7 @@ from nodetide.cli.clusters.validate import schema
 from nodetide.model.config.cluster import ClusterSpec
 from nodetide.model.config.cluster_checks import parse_cluster
 from nodetide.model.config.cluster_file import ClusterFile
-from nodetide.model.config.yaml_file import InvalidFile
+from nodetide.model.config.yaml_file import FileError, InvalidFile
 from nodetide.model.validation import Invalid
 from tests.support import clusters
 from tests.support.clusters import PROJECT
@@ -118,9 +118,15 @@ REFUSED = {
         f"{CLEAN}a: &x {'y' * 60_000}\nb: [{'*x,' * 20_000}]",
         ":18: .* 2,000,000 characters",
     ),
-    "an unknown version": ("# Ours\n%YAML 1.3\n---\n" + CLEAN, ":2: this version of YAML does not exist"),
+    "an unknown version": ("# Ours\n%YAML 1.3\n---\n" + CLEAN, ":2: this version of YAML cannot be read"),
     "a version before the first": ("%YAML 0.1\n---\n" + CLEAN, ":1: not valid YAML: found incompatible YAML"),
-    "a later version before the first": ("%YAML 1.0\n---\n" + CLEAN, ":1: this version of YAML does not exist"),
+    "a later version before the first": ("%YAML 1.0\n---\n" + CLEAN, ":1: this version of YAML cannot be read"),
+    "too deep, further down": (CLEAN.replace("max: 100", "max: " + "[" * 5000), ":13: .* nested too deeply"),
+    "a list that holds itself": (CLEAN.replace("max: 100", "max: &a [*a]"), ":13: .* nested too deeply"),
+    "a vast number": (
+        CLEAN.replace("max: 100", "max: " + "9" * 5000),
+        ":13: '9+' is not a YAML int, or is out of range",
+    ),
     "an empty number": (CLEAN.replace("max: 100", 'max: !!int ""'), ":13: '' is not a YAML int"),
     "a switch that is none": (CLEAN.replace("max: 100", "max: !!bool maybe"), ":13: 'maybe' is not a YAML bool"),
     "no such character": (CLEAN + 'tags: {a: "\\UFFFFFFFF"}', ":17: .* out of range"),
@@ -182,3 +188,8 @@ def test_a_decimal_comma_is_named():
     text = (clusters.PROJECT / "examples/slurm.yaml").read_text().replace("price: 0.78", "price: 0,78")
     with pytest.raises(InvalidFile, match="decimal with a point"):
         ClusterFile("lab.yaml", text.encode())
+
+
+def test_a_file_with_thousands_of_errors_shows_the_first_and_counts_the_rest():
+    errors = [FileError(file="lab.yaml", line=line, message="unknown key.") for line in range(1, 3001)]
+    assert str(InvalidFile(errors)).splitlines()[49:] == ["lab.yaml:50: unknown key.", "... and 2,950 more errors."]

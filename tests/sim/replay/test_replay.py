@@ -122,6 +122,7 @@ def test_each_form_of_a_log_gives_the_same_jobs(tmp_path):
         "titles": f"Jobs submitted in 2026, by cluster\n\n{sacct}".replace(
             "\n" + HEADER, "\n==> 02.txt <==\n" + HEADER
         ).encode(),
+        "titles with bars, and a year": f"Lab | jobs | Submit times\nDetails|||Values||\n2026\n{sacct}".encode(),
         "a spreadsheet's title": ("Usage,,,,,\n" + sacct.replace("|", ",")).encode(),
         "two months": f"{HEADER}7|60|00:10:00|2K||\n8_1|0|00:00:05|1||\n\ufeff{sacct}".encode(),
         "two months, one header": f"{sacct}7|60|1-02:03:04|2K||\n".encode(),
@@ -145,15 +146,24 @@ def test_jobs_that_only_look_alike_or_share_an_id_all_count(tmp_path, log):
     assert len(read_trace(tmp_path / "log")) == 2
 
 
+@pytest.mark.parametrize("jobs_before", [0, 900])
 @pytest.mark.parametrize(
-    "line", ["\n", "; a comment\n", "1.0|0|00:01:00|1||\n", "1|0|00:01:00|1||\n", " " * 90_000 + "\n"], ids=len
+    "line", ["\n", "; a comment\n", "1.0|0|00:01:00|1||\n", "1|0|00:01:00|1||\n", HEADER, " " * 90_000 + "\n"], ids=len
 )
-def test_a_small_gzip_of_gigabytes_is_refused_before_it_is_read(tmp_path, monkeypatch, line):
-    monkeypatch.setattr(traces, "_READ_FOR_NOTHING", 1_000_000)
+def test_a_small_gzip_of_gigabytes_is_refused_before_it_is_read(tmp_path, monkeypatch, line, jobs_before):
+    monkeypatch.setattr(traces, "_MOST_LINES_WITHOUT_A_JOB", 1000)
     megabyte = gzip.compress((line * (1_000_000 // len(line))).encode())
-    (tmp_path / "log.gz").write_bytes(gzip.compress(HEADER.encode()) + megabyte * 3000)
-    with pytest.raises(BadInput, match=r"line \d{2,4}: the log is mostly blank lines, comments, job steps"):
+    start = HEADER + "".join(f"{number}|0|00:01:00|1||\n" for number in range(jobs_before))
+    (tmp_path / "log.gz").write_bytes(gzip.compress(start.encode()) + megabyte * 3000)
+    with pytest.raises(BadInput, match=r"line 1?\d{2,3}: the log is mostly blank lines, comments, job steps"):
         read_trace(tmp_path / "log.gz")
+
+
+def test_a_log_may_have_any_number_of_steps_while_they_are_spread_among_its_jobs(tmp_path, monkeypatch):
+    monkeypatch.setattr(traces, "_MOST_LINES_WITHOUT_A_JOB", 100)
+    names = (f"{job}{step}" for job in range(100) for step in ("", *(f".{number}" for number in range(19))))
+    (tmp_path / "log").write_text(HEADER + "".join(f"{name}|0|00:01:00|1||\n" for name in names))
+    assert len(read_trace(tmp_path / "log")) == 100
 
 
 @pytest.mark.parametrize(
@@ -165,13 +175,16 @@ def test_a_small_gzip_of_gigabytes_is_refused_before_it_is_read(tmp_path, monkey
         ("JobID|JobName|AllocCPUS\n", "line 1: the header lacks Submit, Elapsed"),
         (HEADER + "1|yesterday|00:01:00|1||\n", "line 2: 'yesterday' is not a date"),
         (HEADER + "1|0|00:01:00|1|a|b|c\n", "line 2: it has 7 fields"),
+        (HEADER + "1|0|00:0\n", "line 2: it has 3 fields, and the header 6. Is it cut off?"),
+        (HEADER + "1|9999-01-01T00:00:00|00:01:00|1||\n", "line 2: 9999-01-01T00:00:00 is out of range"),
+        (HEADER + "1" * 200_000, "line 2: the line has over 100,000 characters"),
         (gzip.compress(b"1", mtime=0), "must end in .gz"),
         (HEADER + "1|0|999999999-00:01:00|1||\n", "line 2: 999999999-00:01:00 is out of range"),
         (swf(*[(0, 9e9, 40)] * 30), "would take thousands of years"),
         ("1|0|00:01:00|1||\n" + HEADER, "line 1: the header lacks"),
         ("sacct: warning: it is old\nJanuary\nJobID|JobName|NCPUS\n", "line 3: the header lacks Submit"),
         ("; nothing\n", "holds no job"),
-        (HEADER + "1.0|0|00:01:00|1||\n", "a dot in its JobID"),
+        (HEADER + "1.0|0|00:01:00|1||\n", "a dot in their JobID"),
     ],
 )
 def test_a_malformed_line_is_reported_with_its_number(replay, log, words):

@@ -64,7 +64,8 @@ def _checked(executor: Executor, queue: str, payload: bytes) -> events.Event:
     try:
         document = events.read_json(payload)
         if isinstance(document, dict) and document.get("type") == events.UNSENDABLE:
-            raise NeverSucceeds(f"The head node could not send an event. {document.get('cause')}")
+            cause = f"The head node could not send an event. {document.get('cause')}"
+            raise NeverSucceeds(cause, events.busy_nodes_of(payload))
         event = events.parse_event(document, executor.records.name)
     except BadInput as error:
         raise BadInput(f"The event is malformed: {error}") from None

@@ -8,13 +8,12 @@ from collections.abc import Collection
 from contextlib import suppress
 from datetime import datetime
 
-from pydantic import TypeAdapter, ValidationError
+from pydantic import ValidationError
 
 from nodetide.control.context import Context
 from nodetide.control.ports import Conflict, put_one
 from nodetide.model.errors import BadInput
-from nodetide.model.hostlist import Hosts
-from nodetide.model.messages.events import read_json
+from nodetide.model.messages.events import busy_nodes_of
 from nodetide.model.messages.retried import Received
 from nodetide.model.messages.signing import MAX_MESSAGE_BYTES, claimed_cluster, unverified_payload
 from nodetide.model.messages.work import WorkMessage
@@ -26,7 +25,6 @@ from nodetide.model.records.history import DeadLetter
 log = logging.getLogger(__name__)
 
 _MAX_CAUSE_LENGTH = 1000
-_HOSTS: TypeAdapter[set[str]] = TypeAdapter(Hosts)
 _UNPRINTABLE = re.compile(r"[\x00-\x1f\x7f-\x9f\ud800-\udfff]")
 
 
@@ -79,10 +77,8 @@ def sender_of(message: bytes) -> str | None:
 
 
 def busy_nodes_in(message: bytes) -> set[str]:
-    """As far as that can be made out. A snapshot's do not count, since the next one says it again."""
-    with suppress(ValueError, LookupError, TypeError, AttributeError):
-        data = read_json(unverified_payload(message), last_wins=True)["data"]
-        return set() if data.get("snapshot") else _HOSTS.validate_python(data["busy"])
+    with suppress(ValueError):
+        return busy_nodes_of(unverified_payload(message))
     return set()
 
 

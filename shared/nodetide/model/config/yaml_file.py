@@ -19,6 +19,8 @@ from nodetide.model.validation import FieldError, KeyPath
 MAX_FILE_BYTES = 128 * 1024
 # Aliases can make a small file stand for a vast document.
 _MAX_VALUES, _MAX_CHARACTERS = 50_000, 2_000_000
+_MOST_SHOWN, _DEEPEST = 50, 64
+_TOO_DEEP = "the file is nested too deeply"
 _TAG = "tag:yaml.org,2002:"
 _PARSED = {_TAG + name for name in ("int", "float", "bool", "timestamp")}
 
@@ -35,11 +37,15 @@ class FileError(BaseModel):
 class InvalidFile(BadInput):
     def __init__(self, errors: list[FileError]) -> None:
         self.errors = sorted(errors, key=lambda field_error: field_error.line)
-        super().__init__("\n".join(map(str, self.errors)))
+        more = [f"... and {len(errors) - _MOST_SHOWN:,} more errors."] * (len(errors) > _MOST_SHOWN)
+        super().__init__("\n".join([*map(str, self.errors[:_MOST_SHOWN]), *more]))
 
 
 class _Scanner(Scanner):
     def fetch_more_tokens(self) -> Any:
+        # Each level slows the scanner, and takes the composer nearer to the end of the stack.
+        if self.flow_level + len(self.indents) > _DEEPEST:
+            raise ScannerError(problem=_TOO_DEEP, problem_mark=self.reader.get_mark())
         try:
             return super().fetch_more_tokens()
         except (ValueError, OverflowError):
@@ -103,8 +109,6 @@ class YamlFile:
         except ReaderError as error:
             line = content[: error.position].count(b"\n") + 1
             raise self._refusal(f"cannot be read as text ({error.reason}). Save it as UTF-8", line) from None
-        except RecursionError:
-            raise self._refusal("the file is nested too deeply") from None
         except (TypeError, AssertionError):
             raise self._refusal("YAML cannot read a tagged value here. Remove its tag") from None
 
@@ -113,7 +117,7 @@ class YamlFile:
             return self._yaml.compose(content)
         except (AssertionError, KeyError):
             line = content.partition(b"%YAML")[0].count(b"\n") + 1
-            raise self._refusal("this version of YAML does not exist. Remove the %YAML line", line) from None
+            raise self._refusal("this version of YAML cannot be read. Remove the %YAML line", line) from None
 
     def _check_scalar(self, node: ScalarNode) -> None:
         """Its constructor's error has no line."""
@@ -121,9 +125,8 @@ class YamlFile:
             if node.tag in _PARSED:
                 self._yaml.constructor.construct_non_recursive_object(node)
         except (ValueError, LookupError, OverflowError):
-            problem = (
-                f"{node.value[:60]!r} is not a YAML {str(node.tag).removeprefix(_TAG)}. Quote it, and give it no tag"
-            )
+            kind = str(node.tag).removeprefix(_TAG)
+            problem = f"{node.value[:60]!r} is not a YAML {kind}, or is out of range. If it is text, quote it"
             raise self._refusal(problem, node.start_mark.line + 1) from None
 
     def _syntax_error(self, error: MarkedYAMLError, content: bytes) -> InvalidFile:
@@ -154,6 +157,8 @@ class YamlFile:
 
     def _index(self, node: Node, path: KeyPath) -> Iterator[FileError]:
         """Note each value's line. Yield each key that is given twice, and keep its first value."""
+        if len(path) > _DEEPEST:
+            raise self._refusal(_TOO_DEEP, node.start_mark.line + 1)
         if len(self._lines) > _MAX_VALUES:
             raise self._too_much(f"{_MAX_VALUES:,} values", path)
         self._characters += len(str(path[-1:])) + (len(node.value) if isinstance(node, ScalarNode) else 0)

@@ -3,6 +3,7 @@
 import json
 import uuid
 from collections import Counter
+from contextlib import suppress
 from datetime import datetime, timedelta
 from typing import Annotated, Any, ClassVar, Literal, Self
 
@@ -22,7 +23,8 @@ MAX_EVENT_AGE = timedelta(days=7)
 # An event from the future would outrank every honest one until its time came.
 MAX_CLOCK_LEAD = timedelta(minutes=5)
 
-# The type of a head node's notice that an entry of its outbox is no event. It has a `cause`, and becomes a dead letter.
+# The type of a head node's notice that an entry of its outbox is no event. It has a `cause`, and any `busy` as its
+# data, and becomes a dead letter.
 UNSENDABLE = "nodetide.unsendable"
 _SOURCE_PREFIX = "/clusters/"
 
@@ -215,11 +217,21 @@ def read_json(content: bytes, last_wins: bool = False) -> Any:
     except BadInput:
         raise
     except json.JSONDecodeError as error:
-        raise BadInput(f"not JSON, at line {error.lineno}, column {error.colno}: {error.msg}.") from None
+        found = error.doc[error.pos : error.pos + 3].partition("\n")[0]
+        where = f"not JSON, at line {error.lineno}, column {error.colno}"
+        raise BadInput(f"{where}: {error.msg}, and found {repr(found) if found else 'nothing'}.") from None
     except UnicodeDecodeError:
         raise BadInput("not JSON: it cannot be read as text. Save it as UTF-8.") from None
     except (ValueError, RecursionError):
         raise BadInput("not JSON that can be read: a number is too long, or the nesting too deep.") from None
+
+
+def busy_nodes_of(content: bytes) -> set[str]:
+    """Of an event that may be malformed. A snapshot's do not count, since the next one says it again."""
+    with suppress(ValueError, LookupError, TypeError, AttributeError):
+        data = read_json(content, last_wins=True)["data"]
+        return set() if data.get("snapshot") else NodeHealth(busy=data["busy"]).busy
+    return set()
 
 
 def _without_repeats(pairs: list[tuple[str, Any]]) -> dict[str, Any]:

@@ -8,7 +8,7 @@ import zlib
 from collections import Counter
 from collections.abc import Callable, Iterator
 from datetime import UTC, datetime
-from itertools import chain, islice
+from itertools import chain, islice, takewhile
 from pathlib import Path
 from typing import NamedTuple
 
@@ -26,8 +26,8 @@ _NEEDED = {
     "Elapsed": ["elapsed", "elapsedraw", "end"],
     "NCPUS": ["ncpus", "alloccpus", "reqcpus"],
 }
-# In characters. That is half a million short lines, and twenty more for each job.
-_COST_OF_A_LINE, _READ_FOR_NOTHING, _READ_FOR_A_JOB = 200, 100_000_000, 4000
+# A long line counts as several.
+_MOST_LINES_WITHOUT_A_JOB, _LINES_FOR_A_JOB, _CHARACTERS_TO_A_LINE = 100_000, 21, 2000
 # In lines.
 _LONGEST_TITLE = 20
 _SUBMIT_COLUMN = re.compile(r'(?i)(^|[|,;\t])[" ]{0,9}submit[" ]{0,9}($|[|,;\t])')
@@ -74,18 +74,19 @@ def read_trace(path: Path) -> list[Job]:
     except (ValueError, csv.Error) as error:
         raise BadInput(f"{path}, line {number}: {error}.") from None
     if not jobs:
-        raise BadInput(f"{path} holds no job. A line with a dot in its JobID is a step, and is left out.")
+        raise BadInput(f"{path} holds no job. It has only a header, or steps: the lines with a dot in their JobID.")
     return sorted(jobs.values(), key=lambda job: job.submit)
 
 
 def _lines_that_matter(path: Path, jobs_so_far: Callable[[], int]) -> Iterator[Line]:
     """A small gzip can hold gigabytes, so only jobs earn more reading."""
-    characters = 0
+    allowance, jobs = _MOST_LINES_WITHOUT_A_JOB, 0
     for number, line in _lines(path):
-        characters += max(len(line), _COST_OF_A_LINE)
-        if characters > _READ_FOR_NOTHING and characters > _READ_FOR_NOTHING + _READ_FOR_A_JOB * jobs_so_far():
+        earned, jobs = _LINES_FOR_A_JOB * (jobs_so_far() - jobs), jobs_so_far()
+        allowance = min(allowance + earned, _MOST_LINES_WITHOUT_A_JOB) - 1 - len(line) // _CHARACTERS_TO_A_LINE
+        if allowance < 0:
             raise BadInput(
-                f"{path}, line {number}: the log is mostly blank lines, comments, job steps or padding. Use: {SACCT}"
+                f"{path}, line {number}: the log is mostly blank lines, comments, job steps or repeats. Use: {SACCT}"
             )
         # Each of several files that were joined may begin with a byte order mark.
         line = line.removeprefix("\ufeff")
@@ -99,10 +100,11 @@ def _lines(path: Path) -> Iterator[tuple[int, str]]:
             path, "rt", encoding="utf-8-sig", errors="replace"
         ) as file:
             for number, line in enumerate(iter(lambda: file.readline(_LONGEST_LINE), ""), 1):
-                if "\0" in line or len(line) == _LONGEST_LINE:
-                    raise BadInput(
-                        f"{path}, line {number}: this is not lines of UTF-8 text. A file in gzip must end in .gz."
-                    )
+                if "\0" in line:
+                    advice = "Save it as UTF-8. A file in gzip must end in .gz."
+                    raise BadInput(f"{path}, line {number}: this is not text, since it has a NUL byte. {advice}")
+                if len(line) == _LONGEST_LINE:
+                    raise BadInput(f"{path}, line {number}: the line has over {_LONGEST_LINE:,} characters.")
                 yield number, line.rstrip("\r\n")
     except (EOFError, zlib.error, gzip.BadGzipFile):
         raise BadInput(f"{path} is cut off, damaged, or not in gzip as its name says.") from None
@@ -112,11 +114,12 @@ def _lines(path: Path) -> Iterator[tuple[int, str]]:
 
 def _find_header(first: list[str]) -> int | None:
     """Only titles may stand above it. None for SWF, which has none."""
-    for index, line in enumerate(first):
-        if _is_header(line) or line.count("|") >= 2:
-            return index
-        if not _is_title(line):
-            break
+    # A title may be a year.
+    titles = [*takewhile(lambda line: _is_title(line) or line.strip().isdecimal(), first)]
+    for is_it in (_is_header, lambda line: line.count("|") >= 2):
+        for index, line in enumerate(first[: len(titles) + 1]):
+            if is_it(line):
+                return index
     return 0 if "|" in first[0] or "submit" in first[0].lower() else None
 
 
@@ -156,10 +159,12 @@ class _Sacct:
         if sum(map(bool, fields)) <= 2 and _is_title(line):
             return None
         if len(fields) != len(self._columns):
-            raise ValueError(
-                f"it has {len(fields)} fields, and the header {len(self._columns)}. "
-                f"Leave out any that may hold {self._delimiter!r}"
+            advice = (
+                "Is it cut off? Export it again"
+                if len(fields) < len(self._columns)
+                else f"Leave out any that may hold {self._delimiter!r}, or put a line break between joined exports"
             )
+            raise ValueError(f"it has {len(fields)} fields, and the header {len(self._columns)}. {advice}")
         row = dict(zip(self._columns, fields, strict=True))
         name = row.get("jobid", row.get("jobidraw", ""))
         # A step is part of its job.
@@ -229,7 +234,9 @@ def _moment(text: str) -> float:
         time = datetime.fromisoformat(text)
     except ValueError:
         raise ValueError(f"{text[:40]!r} is not a date such as 2027-01-31T18:00:00. Unset SLURM_TIME_FORMAT") from None
-    return time.replace(tzinfo=time.tzinfo or UTC).timestamp()
+    if (seconds := time.replace(tzinfo=time.tzinfo or UTC).timestamp()) >= _LARGEST:
+        raise ValueError(f"{text[:40]} is out of range")
+    return seconds
 
 
 def _number(text: str) -> float:
