@@ -221,10 +221,10 @@ BUGS = {
     restored_rows_believed: 17,
     restored_set_paired_again: 17,
     force_ordered_by_time_alone: 487,
-    busy_loses_to_a_fast_clock: 642,
+    busy_loses_to_a_fast_clock: 272,
     one_404_believed: 227,
     running_machines_keep_their_old_price: 82,
-    former_groups_not_watched: 2,
+    former_groups_not_watched: 17,
 }
 
 
