@@ -1,5 +1,7 @@
 """What one look at Azure proves, and what looking may cost."""
 
+import copy
+
 import pytest
 
 from nodetide.control.cloud.vm_spec import CLUSTER_TAG
@@ -16,6 +18,23 @@ def test_one_wrong_404_with_a_list_that_misses_the_vm_changes_nothing_and_is_for
         world.cloud.faults.hidden[vm.name] = float("inf")
         world.wait(130)
         assert (world.cloud.faults.hidden, world.states(), world.problems()) == ({}, {NODE: "ready"}, [])
+
+
+def test_a_vm_that_was_deleted_because_its_neighbour_vanished_is_deleted_again_if_it_is_back():
+    world = World()
+    world.agents_run = False
+    world.post("scale-up", nodes="lab-cpu-[1-2]", all_or_nothing=True)
+    world.wait(3)
+    ready, vanishing = world.vms()
+    world.enrol(ready)
+    world.report(ready)
+    as_it_was = copy.deepcopy(ready)
+    del world.cloud.vms[vanishing.name]
+    world.wait(130, step=5)
+    assert (world.vms(), world.why(NODE).reason.code) == ([], "VmVanished")
+    world.cloud.vms[ready.name] = as_it_was
+    world.wait(130, step=5)
+    assert world.vms() == []
 
 
 def test_a_vm_that_has_lost_its_tags_raises_an_alarm_keeps_its_capacity_and_goes_once_they_are_back():
