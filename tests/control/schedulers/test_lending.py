@@ -208,3 +208,26 @@ def test_a_machine_that_is_kept_while_it_boots_is_not_handed_out():
     world.keep("lab-cpu-1", "1h")
     world.wait(5)
     assert [each["result"] for each in of_request(*lending.progress_of(world.records(), "a"))["machines"]] == ["fail"]
+
+
+def test_a_late_word_that_a_grid_engine_host_is_busy_does_not_keep_the_nodes_next_machine_for_ever():
+    world = World(scheduler="gridengine", boot_timeout="1m").start("lab-cpu-1")
+    late = world.message("node-health", snapshot=True, busy="lab-cpu-1")
+    world.down("lab-cpu-1", force=True)
+    world.wait(5)
+    world.agents_run = False
+    world.post("scale-up", nodes="lab-cpu-1")
+    world.wait(5)
+    world.deliver(late)
+    world.down("lab-cpu-1")
+    world.wait(120, step=5)
+    assert world.vms() == []
+
+
+def test_an_outdated_grid_engine_host_is_replaced_though_it_has_never_had_a_job():
+    world = World(scheduler="gridengine", min=1)
+    world.wait(70, step=5)
+    (before,) = world.vms()
+    world.apply(scheduler="gridengine", min=1, image="a:b:c:2")
+    world.wait(70, step=5)
+    assert before not in world.vms()

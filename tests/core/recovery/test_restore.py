@@ -72,6 +72,32 @@ def test_a_lent_machine_stays_until_it_is_returned(state):
     assert world.vms() == []
 
 
+def test_an_adopted_machine_is_not_handed_out_again_for_an_earlier_request_of_its_node():
+    world = World(scheduler="symphony", **TIMEOUTS)
+    world.post("scale-up", nodes=NODE, lend=True, id="first")
+    copy = world.copy_of_table()
+    world.down(NODE, force=True)
+    world.wait(130, step=5)
+    world.post("scale-up", nodes=NODE, lend=True)
+    world.wait(5)
+    world.put_back(copy)
+    world.wait(130, step=5)
+    (progress,) = lending.progress_of(world.records(), ["first"])
+    assert (world.states(), progress.machines) == ({NODE: "ready"}, [])
+
+
+def test_one_list_that_misses_an_orphan_does_not_make_its_lent_node_lost():
+    world = World(scheduler="symphony", launch="bulk", **TIMEOUTS)
+    copy = world.copy_of_table()
+    world.post("scale-up", nodes=NODE, lend=True)
+    world.wait(20)
+    held, (instance,) = Holding(node=NODE, vm=world.records().whole_state().nodes[NODE].machine.vm), world.vms()
+    world.put_back(copy)
+    world.wait(130, step=5)
+    world.cloud.faults.hidden[instance.name] = float("inf")
+    assert lending.recalls(world.records(), [held]) == []
+
+
 def test_the_instances_of_a_set_that_was_filling_are_never_paired_again_and_are_left_to_the_admin():
     world = World(launch="bulk", **TIMEOUTS)
     world.post("scale-up", nodes="lab-cpu-[1-3]")

@@ -21,6 +21,7 @@ from nodetide.model.hostlist import in_order
 from nodetide.model.messages import events
 from nodetide.model.names import node_of, pool_of
 from nodetide.model.records import rows
+from nodetide.model.records.cluster import Orphans
 from nodetide.model.records.ledger import Ledger
 from nodetide.model.records.nodes import Node
 from nodetide.model.records.requests import Request
@@ -87,12 +88,17 @@ def recalls(records: ClusterRecords, holdings: Sequence[Holding]) -> list[Recall
 
 def _maybe_on_orphans(records: ClusterRecords, state: State, held: dict[str, set[str | None]]) -> set[str]:
     """After the table was lost or restored, a machine that no record knows may well be running jobs."""
-    orphans = Orphanage(records.context, records.name).views() if held else []
-    # An instance of a scale set does not say which node it is, and a list may still lack a VM.
-    if any(orphan.node is None for orphan in orphans) or awaits_adoption(state.ledger, records.context.runtime.now()):
+    if not held:
+        return set()
+    # One list may miss a VM, so the last sweep's counts too.
+    noted = records.get(rows.ORPHANS, Orphans)
+    orphans = {vm: node_of(vm) if pool_of(records.name, node_of(vm)) else None for vm in (noted.vms if noted else [])}
+    orphans |= {orphan.vm: orphan.node for orphan in Orphanage(records.context, records.name).views()}
+    # An instance of a scale set does not say which node it is.
+    if None in orphans.values() or awaits_adoption(state.ledger, records.context.runtime.now()):
         return set(held)
     named = {name: {vm for vm in vms if vm and node_of(vm) == name} for name, vms in held.items()}
-    return {o.node for o in orphans if o.node in named and (not named[o.node] or o.vm in named[o.node])}
+    return {node for vm, node in orphans.items() if node in named and (not named[node] or vm in named[node])}
 
 
 def _recall(state: State, name: str, held: set[str | None] | None, now: datetime) -> Recall | None:

@@ -145,7 +145,7 @@ def _is_known_idle(spec: ClusterSpec, node: Node) -> bool:
     """Some schedulers never say which nodes have jobs."""
     if node.busy or (node.machine and node.machine.terms.lend):
         return False
-    return spec.head_decides or spec.idles_out or node.busy_as_of is not None
+    return spec.head_decides or spec.head_packs or spec.idles_out or node.busy_as_of is not None
 
 
 def _in_between(state: State, pool: str, nodes: list[Node], now: datetime) -> int:

@@ -23,6 +23,8 @@ def _adopt(draft: Draft, machine: Machine, assume_busy: bool) -> None:
     node.machines.append(machine)
     node.wanted, node.lost, node.reason, node.search = True, False, None, None
     node.awaits_successor = False
+    # Or an earlier request would hand this machine out as its own.
+    node.last_request = node.last_request if node.last_request == machine.request else None
     node.last_vm, node.last_ready_at, node.idle_since = machine.vm, draft.now, draft.now
     if assume_busy:
         assume_a_job(draft, node, machine, draft.now)

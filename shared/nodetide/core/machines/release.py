@@ -27,9 +27,11 @@ def on_released(draft: Draft, fact: Released) -> None:
 
 def on_activity(draft: Draft, fact: Activity) -> None:
     for node in draft.known_nodes(fact.nodes):
-        if not is_first_delivery(node, fact):
-            continue
         machine = node.machine
+        # Grid Engine has no host for such a node, and so would never take back a late word about an earlier one.
+        has_no_host = draft.spec.head_packs and (machine is None or (machine.is_starting and not machine.lent))
+        if has_no_host or not is_first_delivery(node, fact):
+            continue
         was_unconfirmed = machine is not None and machine.unconfirmed_since is not None
         if not note_activity(draft, node, fact, fact.at, fact.busy) and fact.digest and fact.busy != node.busy:
             note_ignored(draft, node, "busy" if fact.busy else "idle", fact.at, node.busy_as_of)

@@ -64,7 +64,9 @@ class OnLoan(Site):
         for _ in range(self.random.randint(1, 6)):
             self.engine.sleep(4 * _POLL_SECONDS)
             recalls = self.stage.persist(lambda: lending.recalls(self._records(), holding))
-            if any(recall.is_lost for recall in recalls) and self.referee.is_alive(name):
+            # Neither the table nor Azure's lists may have shown such a VM since.
+            is_unknown = self.referee.was_rolled_back and name in self.referee.once_hidden
+            if any(recall.is_lost for recall in recalls) and self.referee.is_alive(name) and not is_unknown:
                 self.referee.check_ending_jobs(name, "is called lost")
         self.referee.jobs.discard(name)
         self._held.remove(vm)
