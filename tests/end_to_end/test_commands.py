@@ -1,12 +1,14 @@
 """The real command against the real local stack. Each test has a cluster of its own."""
 
 import json
+from contextlib import suppress
 
 import requests
 
 from nodetide.adapters.endpoints import Endpoint
 from nodetide.adapters.tables import TableStore
 from nodetide.adapters.transports import open_queues
+from nodetide.control.ports import Conflict
 from tests.support.clusters import PROJECT
 from tests.support.stack import eventually, write_cluster
 
@@ -121,7 +123,14 @@ def test_why_tells_the_story_of_a_fallback_and_orphans_are_adopted_or_deleted(st
         lambda: {tried["state"] for tried in stack.json("why", "w", request["id"])["tried"]} == {"gone", "ready"}
     )
     store = TableStore(Endpoint(connection_string=stack.json("local", "env")["storage_connection_string"]), "nodetide")
-    store.commit("w", [], store.scan("w", "node|") + store.scan("w", "ledger"))
+
+    def lose_the_records():
+        # A reconcile may write one of them in between.
+        with suppress(Conflict):
+            store.commit("w", [], store.scan("w", "node|") + store.scan("w", "ledger"))
+            return True
+
+    eventually(lose_the_records)
     first, second = (orphan["vm"] for orphan in stack.json("orphans", "w"))
     assert first in stack.run("cluster", "delete", "w", "--yes", "--force", expect=1).stderr
     assert "--yes" in stack.run("orphans", "w", "--delete", second, expect=2).stderr
