@@ -37,6 +37,19 @@ def test_a_vm_that_was_deleted_because_its_neighbour_vanished_is_deleted_again_i
     assert world.vms() == []
 
 
+def test_a_vm_that_azure_misses_once_just_as_its_drain_ends_is_still_deleted():
+    world = World().start(NODE)
+    (vm,) = world.vms()
+    world.enqueue("node-health", healthy=NODE, delay=3600)
+    world.down(NODE)
+    world.wait(20)
+    world.queues.messages["node-health"].clear()
+    world.cloud.faults.hidden[vm.name] = world.runtime.now().timestamp() + 5
+    world.reconcile()
+    world.wait(130, step=5)
+    assert (world.vms(), world.problems()) == ([], [])
+
+
 def test_a_vm_that_has_lost_its_tags_raises_an_alarm_keeps_its_capacity_and_goes_once_they_are_back():
     world = World(limits={"max_cores": 4}).start(NODE)
     (vm,) = world.vms()
