@@ -4,7 +4,7 @@ import pytest
 
 from nodetide.control.admin.clusters import delete_cluster
 from nodetide.control.admin.orphans import Orphanage
-from nodetide.control.cloud.groups import watched_clusters, watched_groups
+from nodetide.control.cloud.groups import deleted_clusters, watched_groups
 from nodetide.control.engine.store import UnknownCluster
 from tests.support import clusters
 from tests.support.world import World
@@ -64,6 +64,6 @@ def test_a_group_is_let_go_after_a_day_in_which_it_was_empty():
     world.wait(20)
     world.stall(25 * 3600)
     world.reconcile()
-    assert watched_clusters(world.context) == []
+    assert deleted_clusters(world.context, present=()) == []
     with pytest.raises(UnknownCluster):
         Orphanage(world.context, "lab")

@@ -16,9 +16,10 @@ _PRECISION = timedelta(hours=1)
 _ATTEMPTS = 10
 
 
-def watched_clusters(context: Context) -> list[str]:
-    """Deleted ones too."""
-    return [key.removeprefix(rows.GROUPS) for key in context.history.keys(rows.NO_CLUSTER, rows.GROUPS)]
+def deleted_clusters(context: Context, present: Collection[str]) -> list[str]:
+    """Those whose groups are still watched."""
+    watched = {key.removeprefix(rows.GROUPS) for key in context.history.keys(rows.NO_CLUSTER, rows.GROUPS)}
+    return sorted(watched.difference(present))
 
 
 def watch_of(context: Context, cluster: str) -> WatchedGroups:

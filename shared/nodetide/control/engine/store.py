@@ -101,7 +101,7 @@ class ClusterRecords:
         return {node.name: node for node in self._get_all(keys, Node)}
 
     def quarantined(self) -> frozenset[str]:
-        return frozenset(rows.node_in(key) for key in self.unreadable if key.startswith(rows.NODES))
+        return rows.nodes_among(self.unreadable)
 
     def check_readable(self, names: Iterable[str]) -> None:
         """Of nodes that have been read."""

@@ -5,7 +5,7 @@ import logging
 from contextlib import suppress
 from datetime import timedelta
 
-from nodetide.control.cloud.groups import watch_of, watched_clusters
+from nodetide.control.cloud.groups import deleted_clusters, watch_of
 from nodetide.control.context import Context
 from nodetide.control.engine.store import ClusterRecords, UnknownCluster
 from nodetide.control.ports import Conflict, Webhook, put_one
@@ -98,7 +98,7 @@ def _present(context: Context, clusters: list[str]) -> tuple[dict[str, tuple[str
         # A head that is yet to be set up has not fallen silent.
         skipped = "head-silent" if status.head_heard_at is None else None
         found += [(name, each) for each in status.problems if each.topic in ALERTED and each.topic != skipped]
-    for name in sorted(set(watched_clusters(context)) - set(clusters)):
+    for name in deleted_clusters(context, clusters):
         if orphans := watch_of(context, name).orphans:
             found.append((name, orphan_problem(name, orphans)))
     if unknown := sum(count for sender, count in letters_by_sender(context).items() if sender not in clusters):

@@ -10,7 +10,6 @@ from nodetide.control.context import Context
 from nodetide.control.engine.executor import Executor
 from nodetide.control.engine.sending import send_reply
 from nodetide.control.telemetry import handling
-from nodetide.control.triggers.poison_messages import busy_nodes_in
 from nodetide.control.triggers.retries import NeverSucceeds, handle_or_retry
 from nodetide.core import facts, reasons
 from nodetide.core.capacity.job_fit import fits_for
@@ -43,7 +42,7 @@ def open_event(context: Context, queue: str, message: bytes) -> tuple[Executor, 
         return executor, _checked(executor, queue, payload)
     except BadInput as error:
         # It is the head node's own, so what it says of jobs is true.
-        raise NeverSucceeds(str(error), busy_nodes_in(message)) from None
+        raise NeverSucceeds(str(error), events.busy_nodes_of(payload)) from None
 
 
 def _handle(context: Context, queue: str, message: Received) -> None:
@@ -57,7 +56,7 @@ def _handle(context: Context, queue: str, message: Received) -> None:
         # Even if nothing changed: an earlier delivery may have crashed between its commit and this.
         executor.finish(focused=isinstance(event, events.ScaleUpEvent))
         if not isinstance(event, events.ScaleUpEvent):
-            executor.records.check_readable(executor.records.quarantined() & _nodes_meant_by(event))
+            executor.records.check_readable(_nodes_meant_by(event))
 
 
 def _checked(executor: Executor, queue: str, payload: bytes) -> events.Event:

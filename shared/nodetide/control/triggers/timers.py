@@ -3,7 +3,7 @@
 import logging
 
 from nodetide.control.api.idempotency import remove_old_idempotency_records
-from nodetide.control.cloud.groups import watched_clusters
+from nodetide.control.cloud.groups import deleted_clusters
 from nodetide.control.cloud.watch import pages_for_each
 from nodetide.control.context import Context
 from nodetide.control.engine.executor import Executor
@@ -23,7 +23,7 @@ def reconcile_clusters(context: Context) -> None:
     for name in clusters:
         message = WorkMessage(cluster=name, reconcile=True, watch_next=pages_for_each(len(clusters)))
         context.queues.send(WORK_QUEUE, message.model_dump_json())
-    for name in sorted(set(watched_clusters(context)) - set(clusters)):
+    for name in deleted_clusters(context, clusters):
         context.queues.send(WORK_QUEUE, WorkMessage(cluster=name, reconcile=True).model_dump_json())
 
 

@@ -8,7 +8,7 @@ from nodetide.model.records import rows
 
 
 def on_rows_read(draft: Draft, fact: RowsRead) -> None:
-    names = (rows.node_in(key) for key in fact.unreadable if key.startswith(rows.NODES))
+    names = rows.nodes_among(fact.unreadable)
     draft.ledger.quarantined = {name for name in names if pool_of(draft.spec.name, name)}
     causes = [fact.unreadable[key] for key in sorted(fact.unreadable)]
     draft.ledger.unreadable = reasons.unreadable_rows(causes, draft.ledger.quarantined) if causes else None

@@ -4,11 +4,10 @@ from collections import defaultdict
 from collections.abc import Iterator
 from datetime import datetime, timedelta
 
-from nodetide.core.capacity.prices import prices_in
+from nodetide.core.capacity.prices import Prices, prices_in
 from nodetide.core.reasons import NOT_OURS
 from nodetide.core.schedulers.name_reuse import grace_period
 from nodetide.core.state import State
-from nodetide.model.config.cluster import ClusterSpec
 from nodetide.model.hostlist import fold
 from nodetide.model.hostlist_syntax import shortened
 from nodetide.model.reasons import Reason
@@ -52,7 +51,7 @@ def alarms(state: State, now: datetime) -> Iterator[Reason]:
 
 
 def _about_doubtful_machines(state: State, now: datetime) -> Iterator[Reason]:
-    spec, nodes = state.cluster.spec, state.nodes.values()
+    spec, nodes, prices = state.cluster.spec, state.nodes.values(), prices_in(state.cluster.spec)
     machines = [machine for node in nodes for machine in node.machines if machine.state is not MachineState.GONE]
     staying = [machine for machine in machines if not machine.is_leaving]
 
@@ -84,11 +83,11 @@ def _about_doubtful_machines(state: State, now: datetime) -> Iterator[Reason]:
     )
     yield from alarm(
         "PriceUnknown",
-        [machine for machine in staying if spec.limits.max_hourly_cost and not _has_a_price(spec, machine)],
+        [machine for machine in staying if spec.limits.max_hourly_cost and not _has_a_price(prices, machine)],
         "These nodes have a size that has left the cluster file, and never had a price. max_hourly_cost misses them.",
         "Put the size back with its price, or release them with `down`.",
     )
 
 
-def _has_a_price(spec: ClusterSpec, machine: Machine) -> bool:
-    return bool(machine.offering.room.cost) or (machine.pool, machine.offering.size.lower()) in prices_in(spec)
+def _has_a_price(prices: Prices, machine: Machine) -> bool:
+    return bool(machine.offering.room.cost) or (machine.pool, machine.offering.size.lower()) in prices

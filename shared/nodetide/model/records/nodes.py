@@ -183,7 +183,7 @@ class Node(BaseModel):
     search: Search | None = None
     # We gave its machine up, and will ask for the next one ourselves.
     awaits_successor: bool = False
-    # Digests of the last few events that released it, and the last few that lost to a newer one.
+    # Digests of the last few releases and reports of busy or idle, and the last few events that lost to a newer one.
     applied: list[str] = []
     ignored: list[IgnoredEvent] = []
     # Follows the ledger's. A row that differs is from before the table was put back.

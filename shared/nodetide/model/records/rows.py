@@ -111,9 +111,9 @@ def node_key(name: str) -> str:
     return f"{NODES}{stem}|{number:0>6}"
 
 
-def node_in(key: str) -> str:
-    stem, _, number = key.removeprefix(NODES).rpartition("|")
-    return f"{stem}-{number.lstrip('0')}"
+def nodes_among(keys: Iterable[str]) -> frozenset[str]:
+    parts = (key.removeprefix(NODES).rpartition("|") for key in keys if key.startswith(NODES))
+    return frozenset(f"{stem}-{number.lstrip('0')}" for stem, _, number in parts)
 
 
 def request_key(request_id: str) -> str:

@@ -185,8 +185,8 @@ class _Sacct:
         # Unlike a spreadsheet, sacct quotes nothing, and a job's name may hold a lone quote.
         self._is_raw = self._delimiter == "|" and '"' not in header
         self._columns, self._alike = [name.lower() for name in self._split(header)], Counter()
-        lacking = [title for title, names in _NEEDED.items() if not set(names) & set(self._columns)]
         columns = set(self._columns)
+        lacking = [title for title, names in _NEEDED.items() if columns.isdisjoint(names)]
         if lacking or not ({"elapsed", "elapsedraw"} & columns or {"start", "end"} <= columns):
             raise ValueError(f"the header lacks {', '.join(lacking) or 'Elapsed'}. Use: {SACCT}")
 

@@ -3,7 +3,6 @@
 import json
 from contextlib import suppress
 
-from nodetide.control.engine.store import ClusterRecords
 from nodetide.control.schedulers import lending
 from nodetide.control.schedulers.overview import overview
 from nodetide.head.gridengine.membership import Memory
@@ -124,6 +123,3 @@ class OnGridEngine(Site):
         vm, _ = self._running.pop(job)
         if all(other != vm for other, _ in self._running.values()):
             self.referee.jobs.discard(vm)
-
-    def _records(self) -> ClusterRecords:
-        return ClusterRecords(self.stage.context, self.stage.spec.name)

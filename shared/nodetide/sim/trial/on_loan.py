@@ -3,7 +3,6 @@
 import json
 from functools import partial
 
-from nodetide.control.engine.store import ClusterRecords
 from nodetide.control.schedulers import lending
 from nodetide.model.api.head_views import Holding, Progress
 from nodetide.model.messages.events import event_bytes
@@ -71,6 +70,3 @@ class OnLoan(Site):
         self.referee.jobs.discard(name)
         self._held.remove(vm)
         self.stage.post("scale-down", returned=True, vms=[vm])
-
-    def _records(self) -> ClusterRecords:
-        return ClusterRecords(self.stage.context, self.stage.spec.name)

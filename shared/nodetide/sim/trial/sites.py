@@ -6,6 +6,7 @@ from datetime import UTC, datetime, timedelta
 
 from nodetide.control.admin import commands
 from nodetide.control.admin.clusters import Refused
+from nodetide.control.engine.store import ClusterRecords
 from nodetide.control.reports.why import why
 from nodetide.model.api.views import Down, Keep, Replace, Up
 from nodetide.model.config.cluster import Pool
@@ -84,6 +85,10 @@ class Site(ABC):
                 }
                 self.referee.forced |= {node} if verb == "force" else set()
                 self.stage.persist(lambda: commands.down(context, cluster, Down(nodes={node}, force=verb == "force")))
+
+    def _records(self) -> ClusterRecords:
+        """As the API reads them, under faults."""
+        return ClusterRecords(self.stage.context, self.stage.spec.name)
 
     def _steer(self, verb: str, node: str) -> None:
         context, cluster = self.stage.context, self.stage.spec.name
