@@ -1,5 +1,6 @@
 """`local simulate`."""
 
+import gc
 from concurrent.futures import ProcessPoolExecutor
 from dataclasses import replace
 from typing import Annotated
@@ -18,7 +19,7 @@ def simulate(
 ) -> None:
     """Run the control code through crashes and a hostile cloud, on a virtual clock."""
     if seed is None:
-        with ProcessPoolExecutor() as pool:
+        with ProcessPoolExecutor(initializer=gc.freeze) as pool:
             results = list(pool.map(_without_story, range(first, first + seeds), chunksize=5))
     else:
         results = [run_seed(seed)]

@@ -31,7 +31,7 @@ def unpack(
     with tempfile.TemporaryDirectory(dir=target.parent) as name:
         scratch, root = Path(name), Path(name, "root")
         root.mkdir()
-        wanted = _with_dependencies(apt, *packages) - (set() if suite else _with_dependencies(apt, "?essential"))
+        wanted = _with_dependencies(apt, *packages) - (set() if suite else _essential())
         say(f"unpacking {', '.join(packages)}{f' of {suite}' if suite else ''}, with what they need, into {target}")
         run(*apt, "download", *sorted(wanted.union(packages)), cwd=scratch)
         for package in scratch.glob("*.deb"):
@@ -49,6 +49,11 @@ def unpack(
 def _with_dependencies(apt: list[str], *packages: str) -> set[str]:
     plan = run(*apt, "install", "--simulate", "--no-install-recommends", *packages)
     return {row.split()[1] for row in plan.splitlines() if row.startswith("Inst ")}
+
+
+@cache
+def _essential() -> set[str]:
+    return _with_dependencies(_apt(_fresh_lists(None).name, None), "?essential")
 
 
 def _merge_into_usr(root: Path) -> None:
