@@ -262,3 +262,16 @@ def test_a_host_of_the_site_that_is_named_like_a_node_is_left_alone(start):
     job = cell.submit(state="r", host="lab-login-1")
     service.run(5)
     assert (job.state, "lab-login-1" in cell.hosts, cell.disabled) == ("r", True, set())
+
+
+@pytest.mark.parametrize("listing", ["ha", "prs"])
+def test_a_job_with_a_later_start_time_starts_no_vm_whenever_it_is_submitted(start, listing):
+    def submit_just_after(command, output):
+        if listing in command and not cell.jobs:
+            cell.submit(starts_later=True)
+        return output
+
+    cell, world, service = start()
+    cell.spoil = submit_just_after
+    service.run(10)
+    assert (len(cell.jobs), world.tried) == (1, [])

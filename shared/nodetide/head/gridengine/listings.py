@@ -93,10 +93,11 @@ def short(host: str) -> str:
 
 
 def read_jobs(commands: Commands) -> Jobs:
-    # Jobs with a start time in the future look like any other waiting one.
+    every = _elements(commands, "job_list", "qstat", "-xml", "-u", "*", "-s", "prs", "-r", "-g", "t")
+    # There, a job with a start time in the future looks like any other. Read second, this misses no new one.
     not_yet = {_number(job) for job in _elements(commands, "job_list", "qstat", "-xml", "-u", "*", "-s", "ha")}
     jobs = Jobs()
-    for job in _elements(commands, "job_list", "qstat", "-xml", "-u", "*", "-s", "prs", "-r", "-g", "t"):
+    for job in every:
         number, state, tasks = _number(job), job.findtext("state") or "", job.findtext("tasks")
         if host := (job.findtext("queue_name") or "").partition("@")[2]:
             jobs.by_host[short(host)].append(Running(f"{number}.{tasks}" if tasks else str(number), _asks(job)))
@@ -129,18 +130,23 @@ def read_hosts(commands: Commands) -> dict[str, ExecHost]:
 
 
 def _elements(commands: Commands, tag: str, *command: str) -> Iterator[Element]:
+    """Runs the command at once."""
+    return _elements_in(commands.output(*command), tag, command[0])
+
+
+def _elements_in(output: bytes, tag: str, program: str) -> Iterator[Element]:
     """One at a time, so that a long queue is never in memory as a tree."""
     element = None
     try:
-        for _, element in iterparse(io.BytesIO(commands.output(*command).translate(None, _NOT_FOR_XML))):
+        for _, element in iterparse(io.BytesIO(output.translate(None, _NOT_FOR_XML))):
             if element.tag == tag:
                 yield element
                 element.clear()
     except ParseError as error:
-        raise OperationFailed(f"The output of {command[0]} is cut off or unreadable: {error}.") from None
+        raise OperationFailed(f"The output of {program} is cut off or unreadable: {error}.") from None
     # Some failures are a document of their own, with exit code 0.
-    if element is None or element.tag != {"qstat": "job_info", "qhost": "qhost"}[command[0]]:
-        raise OperationFailed(f"{command[0]} gave no list. Is sge_qmaster running?")
+    if element is None or element.tag != {"qstat": "job_info", "qhost": "qhost"}[program]:
+        raise OperationFailed(f"{program} gave no list. Is sge_qmaster running?")
 
 
 def _number(job: Element) -> int:

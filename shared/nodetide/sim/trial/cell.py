@@ -37,6 +37,7 @@ class Job:
     tasks: str = ""
     queue: str = ""
     asks: dict[str, str] = field(default_factory=dict)
+    starts_later: bool = False
 
     def xml(self) -> str:
         parts = {"JB_job_number": self.number, "JB_name": "a\x01\xe9", "JB_owner": "analyst", "state": self.state}
@@ -83,7 +84,7 @@ class PaperCell(Commands):
         self.output("qconf", option, *fields.values())
 
     def _qstat(self, *options: str) -> str:
-        listed = "" if "ha" in options else "".join(job.xml() for job in self.jobs if job.state)
+        listed = "".join(job.xml() for job in self.jobs if job.state and (job.starts_later or "ha" not in options))
         return f"<job_info><queue_info></queue_info><job_info>{listed}</job_info></job_info>"
 
     def _qhost(self, *_: str) -> str:
