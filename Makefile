@@ -4,7 +4,7 @@ SCHEDULER ?= slurm
 BIN := .venv/bin
 PROVISION := PYTHONPATH=shared $(PYTHON) -m nodetide.local.provision
 
-.PHONY: setup demo check test end-to-end all-but-end-to-end test-long pytest lint bench lock generate schema
+.PHONY: setup demo check test test-long pytest lint bench lock generate schema
 
 setup:
 	@$(PROVISION) product
@@ -14,22 +14,14 @@ demo: setup
 
 # The tests of one file share a stack, and much of their time is waiting, so several files run side by side.
 PYTEST := $(BIN)/pytest --dist loadfile --no-loadscope-reorder
-SIDE_BY_SIDE := $(MAKE) --no-print-directory --jobs 3
 
 check:
 	@$(PROVISION) tests
-	@$(SIDE_BY_SIDE) lint pytest DEPTH=quick SELECT='-n 3 --ignore tests/end_to_end -m "not daemons and not other_python"'
+	@$(MAKE) --no-print-directory --jobs 2 lint pytest DEPTH=quick SELECT='-n 3 --ignore tests/end_to_end -m "not daemons and not other_python"'
 
 test:
 	@$(PROVISION) tests
-	@$(SIDE_BY_SIDE) end-to-end all-but-end-to-end
-
-end-to-end:
-	TEST_DEPTH=usual $(PYTEST) -n 4 -m "not long" tests/end_to_end
-
-# A stack polls for as long as it runs, so what only computes gives way to the tests that have one.
-all-but-end-to-end:
-	@nice $(SIDE_BY_SIDE) lint pytest DEPTH=usual SELECT='-n 2 --ignore tests/end_to_end -m "not long"'
+	@$(MAKE) --no-print-directory --jobs 2 lint pytest DEPTH=usual SELECT='-n 5 -m "not long"'
 
 test-long:
 	@$(PROVISION) long-tests
