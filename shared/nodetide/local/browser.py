@@ -20,7 +20,7 @@ def chromium() -> Iterator[Browser]:
             f"<fontconfig><dir>{unpacked.root}/usr/share/fonts</dir><cachedir>{home}</cachedir></fontconfig>"
         )
         browser = playwright.chromium.launch(
-            executable_path=unpacked.root / "usr/lib/chromium/chromium",
+            executable_path=unpacked.root / "usr/lib/chromium/chromium-headless-shell",
             args=["--host-resolver-rules=MAP * ~NOTFOUND, EXCLUDE 127.0.0.1", "--no-proxy-server", "--disable-gpu"],
             env={**os.environ, **unpacked.environment(), "HOME": home, "FONTCONFIG_FILE": str(fonts)},
         )

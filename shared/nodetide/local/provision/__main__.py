@@ -60,7 +60,7 @@ def _unpack_programs(tools: Tools, for_tests: bool, suites: list[str]) -> None:
     if for_tests:
         debian.unpack(["python3-qpid-proton"], tools.proton.root)
         debian.unpack(["cloud-init"], tools.cloud_init.root)
-        debian.unpack(["chromium", "fonts-dejavu-core"], tools.chromium.root)
+        debian.unpack(["chromium-headless-shell", "fonts-dejavu-core"], tools.chromium.root)
         debian.unpack(["shellcheck"], tools.shellcheck.root)
         for suite in suites:
             install_slurm(tools, suite)

@@ -13,6 +13,8 @@ from nodetide.local.provision.steps import run, say, when_changed
 from nodetide.local.provision.tools import Tools
 
 WORKER = "azure-functions-runtime==1.3.0"
+# A third of the packages' source. Compiling it is most of an install's time.
+_NEVER_IMPORTED = r"/site-packages/(azure/mgmt/.*/aio|mypyc?|playwright/async_api|pygments/lexers|setuptools)/"
 
 
 def install_project(project: Path, venv: Path) -> None:
@@ -20,8 +22,9 @@ def install_project(project: Path, venv: Path) -> None:
 
     def install() -> None:
         say(f"installing nodetide and the Python packages of {pins.name} into {venv}")
-        run(venv / "bin/python", "-m", "pip", "install", "--requirement", pins)
-        run(venv / "bin/python", "-m", "pip", "install", "--no-deps", "--editable", project)
+        pip = (venv / "bin/python", "-m", "pip", "install", "--no-deps", "--no-compile")
+        run(*pip, "--requirement", pins, "--editable", project)
+        run(venv / "bin/python", "-m", "compileall", "-qq", "-j0", "-x", _NEVER_IMPORTED, venv / "lib")
 
     when_changed(venv / "installed", [pins, project / "pyproject.toml"], install)
     # A hook may run as a user who cannot write bytecode here, and would then compile itself on every call.
