@@ -14,7 +14,7 @@ import pytest
 
 from nodetide.adapters.endpoints import Endpoint
 from nodetide.adapters.transports import open_queues
-from nodetide.control.ports import LONG_AGO, QueueUnreachable
+from nodetide.control.ports import QueueUnreachable
 from nodetide.local.ports import free_ports
 from nodetide.model.messages.signing import MAX_PAYLOAD_BYTES, sign
 from tests.support.service_bus import amqp_peer, connection_string
@@ -165,7 +165,7 @@ def test_service_bus_hands_over_what_it_gave_up_on(service_bus):
         return queues.receive_given_up(QUEUE, 1)
 
     (dead,) = eventually(fail_until_given_up)
-    assert queues.waiting_since(QUEUE) == LONG_AGO
+    assert not queues.is_empty(QUEUE)
     dead.complete()
     assert (dead.body, dead.given_up_for) == (b"poison", "Service Bus says MaxDeliveryCountExceeded.")
     assert queues.receive_given_up(QUEUE, 1) == []
@@ -173,15 +173,11 @@ def test_service_bus_hands_over_what_it_gave_up_on(service_bus):
 
 
 def test_a_queue_is_empty_only_when_no_message_is_delayed_waiting_or_being_handled(queues):
-    assert queues.waiting_since(QUEUE) is None
+    assert queues.is_empty(QUEUE)
     queues.send(QUEUE, "soon", delay=1)
-    assert queues.waiting_since(QUEUE)
+    assert not queues.is_empty(QUEUE)
     (delivery,) = eventually(lambda: queues.receive(QUEUE, 1))
-    assert queues.waiting_since(QUEUE)
+    assert not queues.is_empty(QUEUE)
     assert abs(delivery.queued_at - datetime.now(UTC)) < timedelta(minutes=5)
-    delivery.abandon(0)
-    queues.send(QUEUE, "later")
-    assert eventually(lambda: queues.waiting_since(QUEUE) == delivery.queued_at)
-    for _ in range(2):
-        eventually(lambda: queues.receive(QUEUE, 1))[0].complete()
-    assert queues.waiting_since(QUEUE) is None
+    delivery.complete()
+    assert queues.is_empty(QUEUE)

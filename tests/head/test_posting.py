@@ -1,16 +1,25 @@
 """`post`, with the link's sending replaced. tests/end_to_end/test_outages.py has it against storage that hangs."""
 
 import errno
+import json
+import threading
 from datetime import UTC, datetime
+from types import SimpleNamespace
 
 import pytest
 
 from nodetide.control.ports import QueueUnreachable
 from nodetide.head import posting
+from nodetide.head.head_api import keep_identity
+from nodetide.head.home import home, private_folder, write_atomically
 from nodetide.head.link import Link
 from nodetide.head.outbox import Outbox
+from nodetide.head.profile import profile_path
+from nodetide.model.api.head_views import HeadIdentity
 from nodetide.model.errors import OperationFailed
 from nodetide.model.messages import events
+from nodetide.model.messages.signing import note_on
+from tests.support.receiver import receiver
 
 
 def event(state):
@@ -60,3 +69,19 @@ def test_a_refused_event_does_not_take_the_folder_of_a_running_service_with_it()
     service.service_lock.release()
     posting.forget_if_unused(Outbox("lab"))
     assert not service.folder.exists()
+
+
+def test_on_a_full_disk_the_key_on_disk_will_do_while_the_function_app_hangs(monkeypatch):
+    messages, is_over = [], threading.Event()
+    with receiver(lambda _: (is_over.wait(60) and 503, {})) as app:
+        profile = {"api_url": app.url, "admin_token": "a" * 32, "transport": "storage", "queues": {"name": "unused"}}
+        private_folder(home())
+        write_atomically(profile_path(), json.dumps(profile))
+        keep_identity("lab", HeadIdentity(scheduler="none", key="a" * 64))
+        monkeypatch.setattr(Link, "_queues", SimpleNamespace(send=lambda _, message: messages.append(message)))
+        monkeypatch.setattr(Outbox, "keep", disk_is_full)
+        try:
+            assert posting.post_event(Outbox("lab"), event("busy")) is None
+        finally:
+            is_over.set()
+    assert [note_on(message.encode(), "monotonic") for message in messages] == [True]

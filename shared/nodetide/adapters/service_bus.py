@@ -22,7 +22,7 @@ from azure.servicebus.exceptions import ServiceBusAuthenticationError
 from nodetide.adapters.causes import cause_of
 from nodetide.adapters.endpoints import Endpoint
 from nodetide.adapters.identity import managed_identity
-from nodetide.control.ports import LONG_AGO, Delivery, QueueUnreachable
+from nodetide.control.ports import Delivery, QueueUnreachable
 
 # One retry reopens a link that the service closed for being idle.
 _PATIENCE: dict[str, Any] = {"retry_total": 1, "retry_backoff_factor": 0.1, "try_timeout": 15}
@@ -89,10 +89,9 @@ class ServiceBusQueues:
     def receive_given_up(self, queue: str, most: int) -> list[Delivery]:
         return _receive(self._receiver(queue, ServiceBusSubQueue.DEAD_LETTER), most)
 
-    def waiting_since(self, queue: str) -> datetime | None:
+    def is_empty(self, queue: str) -> bool:
         # The broker moves a message in this direction.
-        oldest, given_up = _peek(self._receiver(queue)), _peek(self._receiver(queue, ServiceBusSubQueue.DEAD_LETTER))
-        return LONG_AGO if given_up else next((message.enqueued_time_utc or LONG_AGO for message in oldest), None)
+        return not (_peek(self._receiver(queue)) or _peek(self._receiver(queue, ServiceBusSubQueue.DEAD_LETTER)))
 
     def close(self) -> None:
         for sender in self._senders.values():

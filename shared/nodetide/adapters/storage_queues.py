@@ -3,7 +3,6 @@
 from collections.abc import Callable, Iterator
 from contextlib import contextmanager, suppress
 from dataclasses import replace
-from datetime import UTC, datetime
 from math import ceil
 from typing import Any, TypeVar
 
@@ -13,7 +12,7 @@ from azure.storage.queue import QueueClient, QueueMessage, QueueServiceClient
 from nodetide.adapters.causes import cause_of
 from nodetide.adapters.endpoints import Endpoint
 from nodetide.adapters.identity import managed_identity
-from nodetide.control.ports import LONG_AGO, Delivery, QueueUnreachable
+from nodetide.control.ports import Delivery, QueueUnreachable
 
 _HIDDEN_WHILE_HANDLED = 30
 _MOST_PER_RECEIVE = 32
@@ -51,16 +50,10 @@ class StorageQueues:
         # The host has queued each anew.
         return [replace(delivery, queued_at=None) for delivery in self.receive(f"{queue}-poison", most)]
 
-    def waiting_since(self, queue: str) -> datetime | None:
+    def is_empty(self, queue: str) -> bool:
         # The count includes hidden messages, and is never too low. The host moves a message in this direction.
-        waiting, given_up = (
-            self._on(name, QueueClient.get_queue_properties).approximate_message_count
-            for name in (queue, f"{queue}-poison")
-        )
-        if given_up or not waiting:
-            return LONG_AGO if given_up else None
-        first = self._on(queue, lambda client: client.peek_messages(_MOST_PER_RECEIVE))
-        return min((message.inserted_on or LONG_AGO for message in first), default=datetime.now(UTC))
+        counts = (self._on(name, QueueClient.get_queue_properties) for name in (queue, f"{queue}-poison"))
+        return not any(each.approximate_message_count for each in counts)
 
     def close(self) -> None:
         self._service.close()

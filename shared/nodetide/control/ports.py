@@ -2,7 +2,7 @@
 
 from collections.abc import Callable, Iterable, Mapping, Sequence
 from dataclasses import dataclass, field, replace
-from datetime import UTC, datetime
+from datetime import datetime
 from typing import Literal, Protocol, TypeVar
 
 from pydantic import BaseModel
@@ -87,9 +87,6 @@ class Delivery:
     queued_at: datetime | None = None
 
 
-LONG_AGO = datetime.fromtimestamp(0, UTC)
-
-
 class Queues(Protocol):
     def send(self, queue: str, body: str, *, delay: float = 0, lifetime: float | None = None) -> None: ...
 
@@ -99,11 +96,8 @@ class Queues(Protocol):
     def receive_given_up(self, queue: str, most: int) -> list[Delivery]:
         """From where the host or the broker puts a message that failed on every delivery."""
 
-    def waiting_since(self, queue: str) -> datetime | None:
-        """When its oldest message was queued, or None if none is waiting, delayed, being handled or given up.
-
-        A hidden message may count as queued now. One that was given up counts as queued `LONG_AGO`.
-        """
+    def is_empty(self, queue: str) -> bool:
+        """No message is waiting, delayed, being handled or given up. It may wrongly say no, but never yes."""
 
     def close(self) -> None: ...
 

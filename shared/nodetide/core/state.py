@@ -19,8 +19,7 @@ class Backlog:
     """What may still wait to be handled, of the events that say which nodes have jobs."""
 
     is_known: bool = True
-    # When the oldest message in the queue was put there.
-    since: datetime | None = None
+    is_empty: bool = True
     # The nodes that dead letters call busy.
     busy: frozenset[str] = frozenset()
 

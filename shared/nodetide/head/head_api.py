@@ -16,21 +16,22 @@ from nodetide.model.messages.events import ScaleUpEvent, event_bytes
 from nodetide.model.names import checked_name
 
 _ASK_FOR_KEY_EVERY = 60
-# A key on disk will do if the API is away, since the queue may work. It may be retired, so a cold start is waited for.
-_PATIENCE, _PATIENCE_WITH_A_KEY = 60, 15
+# A key on disk will do if the API is away, since the queue may work. It may be retired, so a cold start is waited for,
+# but not for as long as the function app waits for outboxes after an outage.
+_PATIENCE, _PATIENCE_WITH_A_KEY = 60, 8
 _IDENTITY_FILE = "identity.json"
 
 
 class HeadApi:
-    def __init__(self, cluster: str) -> None:
-        self._cluster = checked_name(cluster)
+    def __init__(self, cluster: str, patience_with_a_key: float = _PATIENCE_WITH_A_KEY) -> None:
+        self._cluster, self._patience_with_a_key = checked_name(cluster), patience_with_a_key
         self._identity: HeadIdentity | None = None
         self._ask_again_at = 0.0
 
     def identity(self) -> HeadIdentity:
         """From the API where this machine may ask it, and otherwise the copy on disk."""
         if self._identity is None or time.monotonic() >= self._ask_again_at:
-            self._identity = _fetch_identity(self._cluster)
+            self._identity = _fetch_identity(self._cluster, self._patience_with_a_key)
             self._ask_again_at = time.monotonic() + _ASK_FOR_KEY_EVERY
         return self._identity
 
@@ -73,27 +74,27 @@ def _stored_identity(cluster: str) -> HeadIdentity | None:
     return None
 
 
-def _fetch_identity(cluster: str) -> HeadIdentity:
+def _fetch_identity(cluster: str, patience_with_a_key: float) -> HeadIdentity:
     path = home() / "heads" / cluster / _IDENTITY_FILE
     try:
-        api = Api(patience=_PATIENCE_WITH_A_KEY if path.exists() else _PATIENCE)
+        api = Api(patience=patience_with_a_key if path.exists() else _PATIENCE)
         identity = api.call(HeadIdentity, "GET", f"/clusters/{cluster}/identity")
     except OperationFailed as trouble:
         if not path.exists():
             raise
         if stored := _stored_identity(cluster):
             if not isinstance(trouble, NoAnswer):
-                _check_key(cluster, stored)
+                _check_key(cluster, stored, patience_with_a_key)
             return stored
         raise OperationFailed(f"{path} is damaged, and a new one cannot be had. {trouble}") from None
     keep_identity(cluster, identity)
     return identity
 
 
-def _check_key(cluster: str, identity: HeadIdentity) -> None:
+def _check_key(cluster: str, identity: HeadIdentity, patience: float) -> None:
     """Events that are signed with a retired key are lost. Unsigned, they can wait in the outbox."""
     try:
-        try_key(cluster, identity, _PATIENCE_WITH_A_KEY)
+        try_key(cluster, identity, patience)
     except Unauthorised:
         advice = f"An admin can send the present one: nodetide cluster key {cluster} | nodetide head key {cluster} -"
         raise OperationFailed(f"This machine's key for {cluster} no longer counts. {advice}") from None

@@ -48,7 +48,7 @@ def post_event(outbox: Outbox, event: events.Event) -> str | None:
 def _send_unkept(event: events.Event, cause: str) -> None:
     """A full disk must not keep a `busy` from being heard."""
     try:
-        in_background(partial(Link(event.cluster).send, event)).result(_PATIENCE)
+        in_background(partial(Link(event.cluster, patience_with_a_key=1).send, event)).result(_PATIENCE)
     except (TimeoutError, OperationFailed) as error:
         raise OperationFailed(f"The event is not sent. {cause} {str(error) or 'The queue did not answer.'}") from None
 

@@ -21,7 +21,6 @@ from nodetide.adapters.compute_answers import (
 )
 from nodetide.adapters.vm_body import grouping_body, set_body, vm_body
 from nodetide.control.ports import (
-    LONG_AGO,
     MAX_TRANSACTION_ROWS,
     PART_TYPES,
     Conflict,
@@ -138,10 +137,8 @@ class MemoryQueues:
     def receive_given_up(self, queue: str, most: int) -> list[Delivery]:
         return self.receive(f"{queue}-poison", most)
 
-    def waiting_since(self, queue: str) -> datetime | None:
-        now = self._runtime.now()
-        times = (m.queued_at if m.visible_at <= now else now for m in self.messages[queue])
-        return LONG_AGO if self.messages[f"{queue}-poison"] else min(times, default=None)
+    def is_empty(self, queue: str) -> bool:
+        return not (self.messages[queue] or self.messages[f"{queue}-poison"])
 
     def close(self) -> None:
         """Holds no connection."""

@@ -1,5 +1,8 @@
 """What the timers find: late VMs, NICs and disks, a wrong ledger, overdue states, and VMs without a record."""
 
+import json
+from dataclasses import replace
+
 import pytest
 
 from nodetide.control.admin.clusters import delete_cluster
@@ -146,3 +149,18 @@ def test_a_vm_with_a_record_cannot_be_deleted_as_an_orphan():
     world = World().start("lab-cpu-1")
     with pytest.raises(NotFound, match="not an orphan"):
         Orphanage(world.context, "lab").delete([*world.cloud.vms])
+
+
+@pytest.mark.parametrize("row_format", [3, rows.FORMAT])
+def test_a_vm_that_vanished_in_service_and_is_back_is_left_to_the_admin(row_format):
+    world = World(idle_timeout="1d").start("lab-cpu-1")
+    (vm,) = world.vms()
+    del world.cloud.vms[vm.name]
+    world.wait(200, step=5)
+    history, key = world.history.partitions["lab"], rows.MACHINES + vm.name
+    newer_fields = ("missing_since", "has_vanished") if row_format == 3 else ()
+    body = {name: value for name, value in json.loads(history[key].body).items() if name not in newer_fields}
+    history[key] = replace(history[key], body=json.dumps(body), format=row_format)
+    world.cloud.vms[vm.name] = vm
+    world.wait(130, step=5)
+    assert (world.vms(), Orphanage(world.context, "lab").names()) == ([vm], [vm.name])

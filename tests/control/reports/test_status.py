@@ -192,4 +192,4 @@ def test_status_says_at_once_that_the_queues_do_not_answer():
     assert checked_status_of(world.records(), sees_all=True).problems == []
     with world.outage("queues."):
         (problem,) = checked_status_of(world.records(), sees_all=True).problems
-    assert (problem.reason.code, problem.reason.message) == ("QueuesUnreachable", "queues.waiting_since answered 503.")
+    assert (problem.reason.code, problem.reason.message) == ("QueuesUnreachable", "queues.is_empty answered 503.")

@@ -52,10 +52,6 @@ def test_forty_busy_reports_that_waited_while_the_app_was_dead_are_all_heeded(ah
 def test_a_node_that_is_held_says_so_and_goes_once_the_queue_is_empty():
     world = World(idle_timeout="20s").start(NODE)
     world.enqueue("node-health", healthy=NODE, delay=1000)
-    # As on Service Bus, which tells the age of a hidden message too.
-    world.queues.waiting_since = lambda _: min(
-        (m.queued_at for m in world.queues.messages["node-health"]), default=None
-    )
     world.wait(990, step=5)
     assert world.why(NODE).timeline[-1].what == f"{NODE}: due to go, once no event can be waiting"
     assert (world.states(), world.problems()) == ({NODE: "ready"}, [("overdue", "EventsPending")])
@@ -63,7 +59,7 @@ def test_a_node_that_is_held_says_so_and_goes_once_the_queue_is_empty():
     assert (world.vms(), world.problems()) == ([], [])
 
 
-@pytest.mark.parametrize("away", [("queues.waiting_since",), ("store.", "history.", "queues.")])
+@pytest.mark.parametrize("away", [("queues.is_empty",), ("store.", "history.", "queues.")])
 def test_after_an_outage_a_head_node_has_time_to_empty_its_outbox(away):
     world = World(idle_timeout="30s").start("lab-cpu-[1-2]")
     with world.outage(*away):
@@ -82,14 +78,49 @@ def test_an_app_that_is_always_late_still_deletes_idle_nodes(step):
     assert world.vms() == []
 
 
-def test_a_queue_that_keeps_up_but_is_never_empty_delays_a_deletion_only_while_a_message_could_be_hidden():
-    world = World(idle_timeout="30s").start("lab-cpu-[1-2]")
+def test_a_busy_report_that_is_being_handled_counts_however_long_its_node_has_been_due():
+    world = World(idle_timeout="30s").start(NODE)
+    world.enqueue("node-health", healthy=NODE, delay=1500)
+    world.wait(1400, step=10)
+    world.enqueue("node-health", busy=NODE)
+    (delivery,) = world.queues.receive("node-health", 1)
     # As long as Storage queues hide the message of a host that has died.
-    world.enqueue("node-health", busy=NODE, delay=630)
-    # In sight there is no old message, as when each is being handled within a moment.
-    world.enqueue("node-health", healthy=NODE, delay=3600)
-    world.wait(860, step=10)
-    assert (world.states(), world.problems()) == ({NODE: "ready"}, [])
+    delivery.abandon(600)
+    world.wait(700, step=10)
+    assert (world.states(), world.nodes()[NODE].busy) == ({NODE: "ready"}, True)
+
+
+def after_a_short_gap(**settings):
+    world = World(**settings)
+    world.agents_run = False
+    world.post("scale-up", nodes=NODE)
+    world.wait(5)
+    world.stall(25)
+    world.reconcile()
+    assert world.records().state().ledger.back_at == world.runtime.now()
+    return world
+
+
+def test_an_outage_soon_after_a_short_gap_restarts_the_boot_timeout():
+    world = after_a_short_gap(boot_timeout="2m")
+    world.wait(5)
+    world.stall(120)
+    world.reconcile()
+    world.agents_run = True
+    world.wait(10)
+    assert (world.states(), world.why(NODE).reason) == ({NODE: "ready"}, None)
+
+
+def test_an_outage_soon_after_a_short_gap_leaves_a_head_node_time_to_empty_its_outbox():
+    world = after_a_short_gap(idle_timeout="100s")
+    world.agents_run = True
+    world.wait(5)
+    world.stall(120)
+    world.reconcile()
+    world.wait(3)
+    world.post("node-health", busy=NODE, ago=100)
+    world.wait(30)
+    assert world.states() == {NODE: "ready"}
 
 
 @pytest.mark.parametrize("busy", [NODE, [NODE]])
@@ -131,3 +162,15 @@ def test_a_booting_node_that_is_called_busy_drains_on_down_with_an_alarm_and_nev
     world.down(NODE, force=True)
     world.wait(5)
     assert world.vms() == []
+
+
+def test_a_vm_that_is_stopped_goes_though_it_is_busy_and_never_reported_ready():
+    world = World()
+    world.agents_run = False
+    world.post("scale-up", nodes=NODE)
+    world.post("node-health", busy=NODE)
+    world.down(NODE)
+    world.wait(10)
+    world.vms()[0].power = "deallocated"
+    world.wait(130, step=5)
+    assert (world.vms(), world.why(NODE).reason.code) == ([], "VmStopped")

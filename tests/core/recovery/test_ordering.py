@@ -138,3 +138,59 @@ def test_why_shows_an_event_that_lost_to_a_newer_one_once(newer, older, said):
         world.deliver(late)
     (line,) = (moment.what for moment in world.why(NODE).timeline if "ignored" in moment.what)
     assert line.startswith(f"{NODE}: `{said}` ignored, since its time, 2027-01-04 08:59:00 UTC, is not after")
+
+
+def test_a_slow_send_is_not_taken_for_a_clock_that_was_set_back():
+    def report(**health):
+        return events.complete_event({"type": "nodetide.node-health", "data": health}, "lab", world.runtime.now())
+
+    world = World(idle_timeout="30s").start(NODE)
+    busy = report(busy=NODE)
+    world.stall(2)
+    idle, first_sent = report(idle=NODE), world.runtime.now()
+    world.stall(5)
+    # A Storage queue tells whole seconds.
+    queued_at = world.runtime.now().replace(microsecond=0)
+    for event, sent in ((busy, first_sent), (idle, world.runtime.now())):
+        body = signed(event, world.key, sent=sent.timestamp(), monotonic=True).encode()
+        handle_event(world.context, event.queue, body, queued_at)
+    world.wait(60)
+    assert world.vms() == []
+
+
+def test_busy_beats_idle_of_the_same_second_from_a_script_that_has_one_id():
+    world = World(idle_timeout="30s").start(NODE)
+    second = world.runtime.now().replace(microsecond=0)
+    for state in ("idle", "busy"):
+        document = {"type": "nodetide.node-health", "id": "always", "data": {state: NODE}}
+        world.deliver(("node-health", signed(events.complete_event(document, "lab", second), world.key).encode()))
+    world.wait(90)
+    assert world.states() == {NODE: "ready"}
+
+
+def test_a_forced_release_is_remembered_however_many_reports_follow():
+    world = World().start(NODE)
+    release = world.message("scale-down", nodes=NODE, force=True, ago=-3)
+    world.deliver(release)
+    world.up(1)
+    world.wait(5)
+    for _ in range(20):
+        world.post("node-health", idle=NODE)
+        world.post("node-health", busy=NODE)
+    world.deliver(release)
+    world.wait(5)
+    assert world.states() == {NODE: "ready"}
+
+
+def test_a_late_busy_does_not_hold_a_grid_engine_machine_that_was_kept_while_it_booted():
+    world = World(scheduler="gridengine").start(NODE)
+    late = world.message("node-health", snapshot=True, busy=NODE)
+    world.down(NODE, force=True)
+    world.wait(5)
+    world.agents_run = False
+    world.post("scale-up", nodes=NODE)
+    world.wait(5)
+    world.keep(NODE, "1m")
+    world.deliver(late)
+    world.wait(120, step=5)
+    assert world.vms() == []

@@ -118,6 +118,7 @@ def test_a_cluster_whose_own_row_is_bad_raises_an_alert(key, caplog):
 
 def test_a_bad_summary_is_written_anew_so_that_usage_is_still_counted():
     world = World(idle_timeout="1d").start(BAD)
+    world.wait(2 * 3600, step=600)
     spoil(world.history, rows.METERS, rows.SUMMARY + "lab", "cut off")
     world.wait(120, step=10)
     assert last_summary(world.context, "lab").taken_at > world.runtime.now() - timedelta(minutes=1)
@@ -139,6 +140,8 @@ def test_a_bad_row_of_the_history_hides_none_of_its_neighbours_and_does_not_stay
     ]:
         world.history.commit(partition, [rows.Row(key, "{")])
     assert (logs_of(context, "lab", "vm"), discard(context, ["1"]).done) == ([], ["1"])
+    remove_old_idempotency_records(context)
+    assert world.history.keys(rows.NO_CLUSTER, rows.IDEMPOTENCY) == [f"{rows.IDEMPOTENCY}1"]
     world.stall(2 * 86400)
     remove_old_idempotency_records(context)
     assert world.history.keys(rows.NO_CLUSTER, rows.IDEMPOTENCY) == []

@@ -150,3 +150,15 @@ def test_an_upgrade_is_not_taken_for_a_restore_but_a_copy_from_before_it_is(keep
     world.put_back(copy, keep_newer_rows)
     world.wait(60)
     assert world.problems() == [("overdue", "TableRestored")]
+
+
+def test_the_instances_of_a_set_that_has_lost_its_machines_rows_are_deleted():
+    world = World(launch="bulk", **TIMEOUTS)
+    world.agents_run = False
+    world.post("scale-up", nodes="lab-cpu-[1-3]")
+    while not world.cloud.vms:
+        world.wait(1)
+    # As when it was gathered by a function that had not yet noticed the restore.
+    world.store.commit("lab", [], world.store.scan("lab", rows.NODES))
+    world.wait(300, step=5)
+    assert (world.vms(), world.cloud.sets.all) == ([], {})

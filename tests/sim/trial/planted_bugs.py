@@ -171,7 +171,7 @@ def restored_set_paired_again(patch):
 
 
 def force_ordered_by_time_alone(patch):
-    patch.setattr(release, "is_first_delivery", lambda node, fact: True)
+    patch.setattr(release, "is_first_delivery", lambda applied, fact: True)
     patch.setattr(release, "can_mean", lambda machine, at, arrival: True)
 
 

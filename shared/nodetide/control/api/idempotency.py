@@ -75,7 +75,7 @@ class IdempotencyKey:
 def remove_old_idempotency_records(context: Context) -> None:
     cutoff = context.runtime.now() - KEPT_FOR
     found = context.history.scan(rows.NO_CLUSTER, rows.IDEMPOTENCY)
-    old = [row for row in found if (record := row.open_if_sound(IdempotencyRecord)) is None or record.at < cutoff]
+    old = [row for row in found if row.written_at and row.written_at < cutoff]
     with suppress(Conflict):
         for batch in in_transactions(old):
             context.history.commit(rows.NO_CLUSTER, [], batch)

@@ -102,7 +102,7 @@ class SetMaintenance:
             )
             seen = executor.calls.look_at_set(group_of(now.batch), now.name, now.operation) if needs_a_look else None
             # Another reconcile may have bound the same machines to other instances, and left some of these unbound.
-            listed_at = listed_at if all(vm.name in now.instances for vm in members) else None
+            listed_at = None if waiting and any(vm.name not in now.instances for vm in members) else listed_at
             is_wanted = not all(machine.is_leaving for machine in self._machines_of[found.name])
             executor.tell(SetInspected(name=found.name, observation=seen, listed_at=listed_at, is_wanted=is_wanted))
 

@@ -62,7 +62,7 @@ def status_of(records: ClusterRecords, afresh: bool = False, sees_all: bool = Fa
 
 def checked_status_of(records: ClusterRecords, sees_all: bool) -> Status:
     """Afresh, and with a look at the queues, which the rows would show to be away only after minutes."""
-    probe = in_background(partial(records.context.queues.waiting_since, WORK_QUEUE))
+    probe = in_background(partial(records.context.queues.is_empty, WORK_QUEUE))
     status = status_of(records, afresh=True, sees_all=sees_all)
     try:
         probe.result(_PATIENCE_WITH_QUEUES)

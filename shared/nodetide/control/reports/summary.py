@@ -31,6 +31,10 @@ def keep_summary(context: Context, state: State, read_at: datetime) -> datetime 
             return before.metered_until
         summary, ended = summarise(state, before, read_at)
         put = [rows.Row(_hour_key(name, hour.start), hour.model_dump_json()) for hour in ended]
+        if put and not before:
+            # Without the last summary, the machines were metered from their start.
+            stored = {each.key for each in context.history.between(rows.METERS, put[0].key, put[-1].key)}
+            put = [each for each in put if each.key not in stored]
         own = rows.Row(rows.SUMMARY + name, summary.model_dump_json(), etag=row.etag if row else None)
         context.history.commit(rows.METERS, [own, *put])
     except Conflict:

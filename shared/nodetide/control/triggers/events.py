@@ -48,7 +48,7 @@ def open_event(context: Context, queue: str, message: bytes) -> tuple[Executor, 
 def _handle(context: Context, queue: str, message: Received) -> None:
     received, sent = context.runtime.now(), signing.note_on(message.body, "sent")
     executor, event = open_event(context, queue, message.body)
-    arrival = _arrival_of(event, sent, message.queued_at)
+    arrival = _arrival_of(event, sent, message)
     with handling(event, sent, received):
         if isinstance(event, events.NodeHealthEvent) and event.data.snapshot:
             return _on_snapshot(executor, event, arrival)
@@ -79,12 +79,13 @@ def _checked(executor: Executor, queue: str, payload: bytes) -> events.Event:
     return event
 
 
-def _arrival_of(event: events.Event, sent: float | None, queued_at: datetime | None) -> Arrival:
-    if queued_at is None:
+def _arrival_of(event: events.Event, sent: float | None, message: Received) -> Arrival:
+    if (queued_at := message.queued_at) is None:
         return Arrival(queued_at=None)
     # Without `sent`, an old time may only mean that the event has waited in an outbox.
     by_sender = max(event.time.timestamp(), queued_at.timestamp() if sent is None else sent)
-    return Arrival(queued_at=queued_at, lead=round(by_sender - queued_at.timestamp(), 1))
+    is_monotonic = bool(signing.note_on(message.body, "monotonic"))
+    return Arrival(queued_at=queued_at, lead=round(by_sender - queued_at.timestamp(), 1), is_monotonic=is_monotonic)
 
 
 def _nodes_meant_by(event: events.Event) -> set[str]:
@@ -141,10 +142,10 @@ def _on_event(executor: Executor, event: events.Event, arrival: Arrival) -> None
         case events.NodeHealth(busy=busy, idle=idle, unhealthy=unhealthy, healthy=healthy, reason=detail):
             if event.data.echo:
                 send_reply(executor.records, Reply(echo=event.data.echo))
-            # A digest of its own, since the same event may release the node as unhealthy.
-            activity = partial(facts.Activity, at=at, arrival=arrival, digest=f"{digest}a")
-            executor.tell_in_batches(activity(nodes=[*busy], busy=True))
-            executor.tell_in_batches(activity(nodes=[*idle], busy=False))
+            # A script with one id may say both within a second.
+            activity = partial(facts.Activity, at=at, arrival=arrival)
+            executor.tell_in_batches(activity(nodes=[*busy], busy=True, digest=f"{digest}b"))
+            executor.tell_in_batches(activity(nodes=[*idle], busy=False, digest=f"{digest}i"))
             executor.tell_in_batches(facts.Recovered(nodes=[*healthy], at=at))
             if unhealthy:
                 _on_unhealthy(executor, heard, [*unhealthy], reasons.reported_unhealthy(detail))

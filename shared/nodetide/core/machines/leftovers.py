@@ -2,7 +2,6 @@
 
 from datetime import datetime, timedelta
 
-from nodetide.core import reasons
 from nodetide.core.scale_sets.set_facts import SetObservation
 from nodetide.model.records.history import WatchedGroup
 from nodetide.model.records.nodes import Machine, MachineState
@@ -13,9 +12,7 @@ WATCHED_FOR = timedelta(days=1)
 
 def may_delete_late_vm(gone: Machine) -> bool:
     """A VM that was in service when Azure said that it had vanished never stopped running, and may have jobs."""
-    # The reason alone may be a neighbour's, and one read that missed it may have come as it was going anyway.
-    has_vanished = gone.missing_since and gone.reason in (reasons.VM_VANISHED, reasons.SPOT_VANISHED)
-    return not (has_vanished and (MachineState.READY in gone.timeline or gone.unconfirmed_since))
+    return not (gone.has_vanished and (MachineState.READY in gone.timeline or gone.unconfirmed_since))
 
 
 def may_delete_unrecorded_set(seen: SetObservation, is_over: bool, has_parts: bool) -> bool:

@@ -75,6 +75,7 @@ def _believe(draft: Draft, node: Node, machine: Machine, seen: Observation) -> N
             if machine.missing_since is None:
                 machine.missing_since = draft.now
             elif seen.asked_at >= machine.missing_since + SECOND_READ_AFTER:
+                machine.has_vanished = True
                 write_off(draft, node, _why_vanished(machine))
         return
     machine.missing_since, machine.is_untagged = None, seen.status == "foreign"
@@ -93,8 +94,9 @@ def _why_vanished(machine: Machine) -> Reason:
 
 
 def _was_stopped_in_service(machine: Machine, seen: Observation) -> bool:
-    # Whoever debugs a kept machine may stop it.
-    return machine.state is not S.KEPT and seen.asked_at > machine.timeline.get(S.READY, seen.asked_at)
+    # Whoever debugs a kept machine may stop it. One that drains may never have reported ready.
+    since = machine.timeline.get(S.READY) or machine.timeline.get(S.DRAINING)
+    return machine.state is not S.KEPT and since is not None and seen.asked_at > since
 
 
 def _see_out(draft: Draft, machine: Machine, seen: Observation) -> None:

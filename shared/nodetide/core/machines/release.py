@@ -20,7 +20,7 @@ from nodetide.model.records.nodes import MachineState as S
 
 def on_released(draft: Draft, fact: Released) -> None:
     for node in draft.known_nodes(fact.nodes):
-        if is_first_delivery(node, fact):
+        if is_first_delivery(node.applied, fact):
             is_too_early = fact.force and node.machine and not can_mean(node.machine, fact.at, fact.arrival)
             _weigh_release(draft, node, dataclasses.replace(fact, force=False) if is_too_early else fact)
 
@@ -29,8 +29,8 @@ def on_activity(draft: Draft, fact: Activity) -> None:
     for node in draft.known_nodes(fact.nodes):
         machine = node.machine
         # Grid Engine has no host for such a node, and so would never take back a late word about an earlier one.
-        has_no_host = draft.spec.head_packs and (machine is None or (machine.is_starting and not machine.lent))
-        if has_no_host or not is_first_delivery(node, fact):
+        has_no_host = draft.spec.head_packs and not (machine and (machine.lent or S.READY in machine.timeline))
+        if has_no_host or not is_first_delivery(node.applied_reports, fact):
             continue
         was_unconfirmed = machine is not None and machine.unconfirmed_since is not None
         if not note_activity(draft, node, fact, fact.at, fact.busy) and fact.digest and fact.busy != node.busy:

@@ -1,18 +1,16 @@
 """Times in which nodetide could not hear, and whether it has caught up since."""
 
-from datetime import datetime, timedelta
+from datetime import timedelta
 
 from nodetide.core.facts import ReconcileEnded
-from nodetide.core.state import Backlog, Draft
+from nodetide.core.state import Draft
 from nodetide.model.records.nodes import Machine, Node
 
 # A reconcile that is later than this shows a gap. A large cluster's take a while themselves.
 _LATE, _LATE_PER_MACHINE = timedelta(seconds=10), timedelta(milliseconds=50)
-# So that an app which only its timer wakes, and not every time, still gets to its deadlines.
-_LATE_AGAIN = timedelta(seconds=150)
-# Storage queues hide the message of a host that has died for ten minutes, and we retry one in the queue for two.
-_LONGEST_HIDDEN = timedelta(minutes=13)
-_PROMPT = timedelta(seconds=5)
+# After this many gaps close together, the next must be longer to count. An app which only its timer wakes, and not
+# every time, would otherwise never get to its deadlines.
+_GAPS_IN_A_ROW, _LATE_AGAIN = 3, timedelta(seconds=150)
 # A shorter gap costs a boot little, and may only be a slow `work` queue.
 _OUTAGE = timedelta(seconds=30)
 # For head nodes to empty their outboxes.
@@ -27,12 +25,13 @@ def notice_gap(draft: Draft) -> None:
     if ledger.heartbeat_due is None or draft.now <= ledger.heartbeat_due + _LATE:
         return
     allowed = _LATE + _LATE_PER_MACHINE * sum(len(pool.occupied) for pool in ledger.pools.values())
-    if ledger.back_at and draft.now < ledger.back_at + _LATE_AGAIN:
+    in_a_row = ledger.gaps_in_a_row if ledger.back_at and draft.now < ledger.back_at + _LATE_AGAIN else 0
+    if in_a_row >= _GAPS_IN_A_ROW:
         allowed += _LATE_AGAIN
     if draft.now > ledger.heartbeat_due + allowed:
         if draft.now > ledger.heartbeat_due + max(allowed, _OUTAGE):
             ledger.back_from_outage_at = draft.now
-        ledger.back_at, ledger.heartbeat_due = draft.now, draft.now + SETTLING
+        ledger.back_at, ledger.heartbeat_due, ledger.gaps_in_a_row = draft.now, draft.now + SETTLING, in_a_row + 1
 
 
 def on_reconcile_ended(draft: Draft, fact: ReconcileEnded) -> None:
@@ -71,17 +70,11 @@ def is_caught_up(draft: Draft, machine: Machine) -> bool:
         return True
     backlog, ledger = draft.backlog(), draft.ledger
     if backlog and not backlog.is_known:
-        ledger.back_at = draft.now
-    due_at = machine.held_since or draft.now
+        ledger.back_at, ledger.gaps_in_a_row = draft.now, 0
     has_settled = ledger.back_at is None or draft.now >= ledger.back_at + SETTLING
-    held_since = max(due_at, ledger.back_at or due_at)
-    if backlog and has_settled and machine.node not in backlog.busy and _is_clear(backlog, held_since, draft.now):
+    # The age of the messages in sight would prove nothing: Storage queues hide those that are being handled.
+    if backlog and backlog.is_empty and has_settled and machine.node not in backlog.busy:
         return True
-    machine.held_since = due_at
+    machine.held_since = machine.held_since or draft.now
     draft.held.add(machine.vm)
     return False
-
-
-def _is_clear(backlog: Backlog, held_since: datetime, now: datetime) -> bool:
-    """A busy deployment's queue is never empty. There it must keep up, once any hidden message has had its turn."""
-    return backlog.since is None or held_since + _LONGEST_HIDDEN < now < backlog.since + _PROMPT

@@ -11,15 +11,17 @@ from nodetide.model.records.nodes import Arrival, IgnoredEvent, Machine, Node
 _QUEUE_PRECISION = timedelta(seconds=1)
 # Two leads that differ by more are of clocks that differ, or one was slow to send.
 _STEP_SECONDS = 3
+# A monotonic sender mends the small steps itself, so there a difference must be beyond the slowest send.
+_LARGE_STEP_SECONDS = 30
 _REMEMBERED_EVENTS, _REMEMBERED_IGNORED = 12, 3
 
 
-def is_first_delivery(node: Node, fact: Heard) -> bool:
+def is_first_delivery(applied: list[str], fact: Heard) -> bool:
     """Time alone cannot tell: an event from a fast clock outranks what is done after it."""
-    if fact.digest in node.applied:
+    if fact.digest in applied:
         return False
     if fact.digest:
-        node.applied = [*node.applied, fact.digest][-_REMEMBERED_EVENTS:]
+        applied[:] = [*applied, fact.digest][-_REMEMBERED_EVENTS:]
     return True
 
 
@@ -66,7 +68,8 @@ def note_ignored(draft: Draft, node: Node, said: str, at: datetime, lost_to: dat
 def _followed_a_step_back(later: Arrival, earlier: Arrival) -> bool:
     if later.queued_at is None or earlier.queued_at is None:
         return False
-    return earlier.lead - later.lead > _STEP_SECONDS and later.queued_at >= earlier.queued_at
+    step = _LARGE_STEP_SECONDS if later.is_monotonic and earlier.is_monotonic else _STEP_SECONDS
+    return earlier.lead - later.lead > step and later.queued_at >= earlier.queued_at
 
 
 def _is_surely_later(time: datetime, arrival: Arrival, than: Arrival) -> bool:

@@ -29,7 +29,7 @@ def on_borrowed(draft: Draft, fact: Borrowed) -> None:
 
 def on_returned(draft: Draft, fact: Returned) -> None:
     for node in draft.known_nodes(fact.nodes):
-        if not (node.machines or node.unreturned) or not is_first_delivery(node, fact):
+        if not (node.machines or node.unreturned) or not is_first_delivery(node.applied, fact):
             continue
         machine = node.machine
         is_meant = machine is not None and _is_meant(node, machine, fact)

@@ -176,6 +176,7 @@ class Ledger(BaseModel):
     heartbeat_due: datetime | None = None
     back_at: datetime | None = None
     back_from_outage_at: datetime | None = None
+    gaps_in_a_row: int = 0
     # The ETag of the row `canary`, and when that was last found to have been put back from a copy.
     canary: str | None = None
     restored_at: datetime | None = None

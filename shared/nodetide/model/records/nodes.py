@@ -89,6 +89,8 @@ class Machine(BaseModel):
     instance_id: str | None = None
     # When Azure answered 404 for its VM, until a second read confirms or corrects that.
     missing_since: datetime | None = None
+    # The second read confirmed it.
+    has_vanished: bool = False
     # Its VM has lost the cluster's tags, so we may not delete it.
     is_untagged: bool = False
     # Its record was restored then. It may have a job until its scheduler says something newer.
@@ -147,6 +149,8 @@ class Arrival(BaseModel):
     queued_at: datetime | None
     # The seconds by which the sender's clock was ahead then.
     lead: float = 0
+    # The sender keeps its times from going backwards.
+    is_monotonic: bool = False
 
 
 class IgnoredEvent(BaseModel):
@@ -183,8 +187,10 @@ class Node(BaseModel):
     search: Search | None = None
     # We gave its machine up, and will ask for the next one ourselves.
     awaits_successor: bool = False
-    # Digests of the last few releases and reports of busy or idle, and the last few events that lost to a newer one.
+    # Digests of the last few releases, and of the last few reports of busy or idle, which would crowd those out.
     applied: list[str] = []
+    applied_reports: list[str] = []
+    # The last few events that lost to a newer one.
     ignored: list[IgnoredEvent] = []
     # Follows the ledger's. A row that differs is from before the table was put back.
     restored_at: datetime | None = None

@@ -19,13 +19,23 @@ HISTORY_TABLE = "nodetidehistory"
 
 FORMAT = 5
 FIRST_FORMAT_WITH_CANARY = 5
+
+
+def _note_vanished(shape: str, document: dict[str, Any]) -> dict[str, Any]:
+    """Up to format 4, only a machine's reason says so."""
+    for machine in {"Machine": [document], "Node": document.get("machines", [])}.get(shape, []):
+        reason = machine.get("reason") or {}
+        machine["has_vanished"] = reason.get("kind") == "evicted" and "gave notice" not in reason["message"]
+    return document
+
+
 # Entry n rewrites the JSON of a format-n record, given the name of its class, as format n + 1.
 MIGRATIONS: dict[int, Callable[[str, dict[str, Any]], dict[str, Any]]] = {
-    # Formats 2 to 5 only added fields, each with a default.
+    # Formats 2 to 4 only added fields, each with a default.
     1: lambda _, document: document,
     2: lambda _, document: document,
     3: lambda _, document: document,
-    4: lambda _, document: document,
+    4: _note_vanished,
 }
 
 CANARY = "canary"
@@ -89,7 +99,7 @@ class Row:
             for version in range(self.format, FORMAT):
                 document = MIGRATIONS[version](shape.__name__, document)
             return shape.model_validate(document)
-        except (ValueError, KeyError, RecursionError):
+        except (ValueError, KeyError, AttributeError, TypeError, RecursionError):
             raise UnreadableRow(f"Row {self.key} is damaged.") from None
 
     def open_if_sound(self, shape: type[RecordT]) -> RecordT | None:

@@ -1,7 +1,7 @@
 """The Functions host and the queues: each message becomes a task, late, twice or in the wrong order."""
 
 import sys
-from collections import defaultdict
+from collections import Counter, defaultdict
 from collections.abc import Callable
 from contextlib import suppress
 from datetime import datetime
@@ -9,7 +9,7 @@ from functools import partial
 
 from nodetide.control.context import Context
 from nodetide.control.engine.store import TooBusy
-from nodetide.control.ports import LONG_AGO, CloudError, Delivery, QueueUnreachable
+from nodetide.control.ports import CloudError, Delivery, QueueUnreachable
 from nodetide.control.triggers.events import handle_event
 from nodetide.control.triggers.work import handle_work
 from nodetide.model.names import EVENT_QUEUES, WORK_QUEUE
@@ -35,8 +35,7 @@ class Host:
         self._engine, self._odds, self._outages = engine, odds, outages
         self.transport = engine.random.choice(list(_REDELIVERY))
         self.replies: list[bytes] = []
-        # By queue, when each message was queued.
-        self._unsettled: dict[str, list[datetime]] = defaultdict(list)
+        self._unsettled = Counter[str]()
         self._given_up: dict[str, list[tuple[bytes, datetime | None]]] = defaultdict(list)
 
     @property
@@ -61,7 +60,7 @@ class Host:
                 self.offer(queue, body, engine.now(), delay + extra)
 
     def offer(self, queue: str, body: str, queued_at: datetime, after: float) -> None:
-        self._unsettled[queue].append(queued_at)
+        self._unsettled[queue] += 1
         self._engine.start(partial(self._deliver, queue, body.encode(), queued_at), after)
 
     def receive(self, queue: str, most: int) -> list[Delivery]:
@@ -77,9 +76,9 @@ class Host:
 
         return [Delivery(m[0], 1, partial(complete, m), lambda _: None, queued_at=m[1]) for m in waiting[:most]]
 
-    def waiting_since(self, queue: str) -> datetime | None:
+    def is_empty(self, queue: str) -> bool:
         self._reach(queue)
-        return LONG_AGO if self._given_up[queue] else min(self._unsettled[queue], default=None)
+        return not (self._unsettled[queue] or self._given_up[queue])
 
     def close(self) -> None:
         """Holds no connection."""
@@ -111,7 +110,7 @@ class Host:
                 self._engine.sleep(30 if isinstance(misfortune, Crash) else pause)
         else:
             self._given_up[queue].append((body, queued_at if is_service_bus else None))
-        self._unsettled[queue].remove(queued_at)
+        self._unsettled[queue] -= 1
 
     def _each_minute(self, timer: Callable[[Context], None]) -> None:
         self._engine.start(partial(self._each_minute, timer), 60)

@@ -8,7 +8,7 @@ from datetime import datetime
 from nodetide.control.cloud.vm_spec import NODE_TAG, POOL_TAG
 from nodetide.control.ports import Group, Part
 from nodetide.core.machines.leftovers import may_delete_late_vm
-from nodetide.model.config.cluster import ClusterSpec, Limits
+from nodetide.model.config.cluster import ClusterSpec
 from nodetide.model.records import rows
 from nodetide.model.records.cluster import Cluster
 from nodetide.model.records.nodes import Machine, MachineState, Node
@@ -61,6 +61,14 @@ class Referee:
         vm = self._cloud.vms.get(name)
         return vm is not None and vm.runs_its_agent and vm.evict_at is None
 
+    def over_the_limits(self, vms: list[ModelVm]) -> str | None:
+        limits = self.spec.limits
+        if (cores := sum(SKUS[vm.size.lower()].vcpus for vm in vms)) > (limits.max_cores or cores):
+            return f"the VMs have {cores} cores, over the limit of {limits.max_cores}."
+        if (cost := round(sum(map(self._price_of, vms)), 6)) > (limits.max_hourly_cost or cost):
+            return f"the VMs cost {cost} an hour, over the limit of {limits.max_hourly_cost}."
+        return None
+
     def check_vms(self) -> None:
         if self.was_rolled_back:
             return
@@ -76,11 +84,8 @@ class Referee:
             free_instance_slots[vm.scale_set] -= 1
         if len(named) < len(living):
             raise Broken("Promise 5: two machines have one instance.")
-        limits = Limits() if self._awaits_a_machine else self.spec.limits
-        if (cores := sum(SKUS[vm.size.lower()].vcpus for vm in vms)) > (limits.max_cores or cores):
-            raise Broken(f"Promise 3: the VMs have {cores} cores, over the limit of {limits.max_cores}.")
-        if (cost := round(sum(map(self._price_of, vms)), 6)) > (limits.max_hourly_cost or cost):
-            raise Broken(f"Promise 3: the VMs cost {cost} an hour, over the limit of {limits.max_hourly_cost}.")
+        if not self._awaits_a_machine and (excess := self.over_the_limits(vms)):
+            raise Broken(f"Promise 3: {excess}")
         for name, pool in self.spec.pools.items():
             slots = sum(m.offering.slots for m in self.machines.values() if m.pool == name and not m.is_leaving)
             if slots > pool.max:

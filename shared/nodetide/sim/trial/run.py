@@ -169,8 +169,9 @@ def _unsettled(stage: Stage) -> str | None:
         raise Broken(f"Promise 4: request {overdue[0]} is still running, minutes after its deadline.")
     machines = [machine for node in records.whole_state().nodes.values() for machine in node.machines]
     nodes, pool = queries.views_of(records.whole_state(), every_machine=False), records.state().ledger.pools.get("cpu")
-    # Replacement rests until a new machine has been seen to boot.
-    may_stay_outdated = pool and (pool.boot_failures or pool.unreplaced)
+    # Replacement rests until a new machine has been seen to boot, and while a limit would refuse a successor.
+    is_over = stage.referee.over_the_limits(stage.referee.ours())
+    may_stay_outdated = pool and (pool.boot_failures or pool.unreplaced or is_over)
     sets = {found.name for found in records.scan(rows.SCALE_SETS, ScaleSet)}
     causes = {
         "events under way": stage.host.has_events or stage.outbox or letters,
