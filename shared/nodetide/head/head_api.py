@@ -16,9 +16,8 @@ from nodetide.model.messages.events import ScaleUpEvent, event_bytes
 from nodetide.model.names import checked_name
 
 _ASK_FOR_KEY_EVERY = 60
-# A key on disk will do if the API is away, since the queue may work. It may be retired, so a cold start is waited for,
-# but not for as long as the function app waits for outboxes after an outage.
-_PATIENCE, _PATIENCE_WITH_A_KEY = 60, 8
+# A key on disk will do if the API is away, since the queue may work. It may be retired, so a cold start is waited for.
+_PATIENCE, _PATIENCE_WITH_A_KEY = 60, 15
 _IDENTITY_FILE = "identity.json"
 
 

@@ -74,6 +74,13 @@ def send_as_probe(draft: Draft, machine: Machine) -> None:
         entry.probe_until = machine.boot_deadline if is_breaker(entry) else draft.now + _PROBE_PATIENCE
 
 
+def prolong_probe(draft: Draft, machine: Machine) -> None:
+    """An outage or a backlog can keep a machine starting past its first deadline. It is still the one probe."""
+    for entry in filter(is_breaker, draft.ledger.set_aside):
+        if entry.probe == machine.vm and machine.is_starting and entry.probe_until and draft.now >= entry.probe_until:
+            entry.probe_until = max(machine.boot_deadline, draft.now + _PROBE_PATIENCE)
+
+
 def end_probe(draft: Draft, machine: Machine) -> None:
     for entry in draft.ledger.set_aside:
         if entry.probe == machine.vm:

@@ -8,6 +8,7 @@ and LSF by returning the host. Each of these ends in `release.wind_down`.
 from datetime import datetime
 
 from nodetide.core import reasons
+from nodetide.core.capacity.back_off import prolong_probe
 from nodetide.core.machines.registration import stop_waiting
 from nodetide.core.machines.release import end_keeping, release, wind_down
 from nodetide.core.recovery.gaps import is_caught_up, restart_boot_timeout
@@ -30,6 +31,7 @@ def enforce_deadlines(draft: Draft, node: Node, machine: Machine, running: froze
         stop_waiting(draft, node, machine)
     restart_boot_timeout(draft, machine)
     _give_up_if_due(draft, node, machine, running)
+    prolong_probe(draft, machine)
     # It stays held only if something is still due.
     if machine.vm not in draft.held:
         machine.held_since = None
