@@ -3,6 +3,8 @@ PYTHON ?= $(firstword $(wildcard /usr/bin/python3.1[123]) python3)
 SCHEDULER ?= slurm
 BIN := .venv/bin
 PROVISION := PYTHONPATH=shared $(PYTHON) -m nodetide.local.provision
+# Container images set this. The tests' many processes would then each compile what they import.
+unexport PYTHONDONTWRITEBYTECODE
 
 .PHONY: setup demo check test test-long pytest lint bench lock generate schema
 
