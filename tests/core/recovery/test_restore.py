@@ -86,7 +86,7 @@ def test_an_adopted_machine_is_not_handed_out_again_for_an_earlier_request_of_it
     assert (world.states(), progress.machines) == ({NODE: "ready"}, [])
 
 
-def test_one_list_that_misses_an_orphan_does_not_make_its_lent_node_lost():
+def test_lists_that_miss_an_orphan_for_a_while_do_not_make_its_lent_node_lost():
     world = World(scheduler="symphony", launch="bulk", **TIMEOUTS)
     copy = world.copy_of_table()
     world.post("scale-up", nodes=NODE, lend=True)
@@ -95,7 +95,12 @@ def test_one_list_that_misses_an_orphan_does_not_make_its_lent_node_lost():
     world.put_back(copy)
     world.wait(130, step=5)
     world.cloud.faults.hidden[instance.name] = float("inf")
-    assert lending.recalls(world.records(), [held]) == []
+    for _ in range(3):
+        assert lending.recalls(world.records(), [held]) == []
+        world.wait(60, step=5)
+    del world.cloud.vms[instance.name]
+    world.wait(240, step=5)
+    assert [recall.is_lost for recall in lending.recalls(world.records(), [held])] == [True]
 
 
 def test_the_instances_of_a_set_that_was_filling_are_never_paired_again_and_are_left_to_the_admin():

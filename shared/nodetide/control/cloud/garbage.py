@@ -12,7 +12,7 @@ from nodetide.control.engine.executor import Executor
 from nodetide.control.engine.store import ClusterRecords
 from nodetide.control.ports import Group, Part, Vm
 from nodetide.control.reports.history import archived
-from nodetide.core.machines.leftovers import may_delete_late_vm, may_delete_unrecorded_set
+from nodetide.core.machines.leftovers import may_delete_late_vm, may_delete_unrecorded_set, recent_orphans
 from nodetide.model.names import node_of
 from nodetide.model.records import rows
 from nodetide.model.records.cluster import Cluster, Orphans
@@ -74,16 +74,18 @@ def sort_unrecorded(records: ClusterRecords, listed: Sequence[Vm]) -> tuple[list
 
 
 def note_orphans(records: ClusterRecords, names: Iterable[str]) -> None:
-    orphans = Orphans(vms=sorted(names))
+    vms = sorted(names)
 
     def attempt() -> None:
-        if orphans != (records.get(rows.ORPHANS, Orphans) or Orphans(vms=[])):
-            records.write({rows.ORPHANS: orphans})
+        before, now = records.get(rows.ORPHANS, Orphans) or Orphans(vms=[]), records.context.runtime.now()
+        if vms != before.vms:
+            former = recent_orphans(before, now) | dict.fromkeys(sorted(set(before.vms) - set(vms)), now)
+            records.write({rows.ORPHANS: Orphans(vms=vms, former=former)})
 
     if records.get(rows.CLUSTER, Cluster):
         records.retrying(attempt)
     else:
-        note_groups(records.context, records.name, orphans=orphans.vms)
+        note_groups(records.context, records.name, orphans=vms)
 
 
 class KnownSets:

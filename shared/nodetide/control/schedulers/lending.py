@@ -12,6 +12,7 @@ from nodetide.control.schedulers.overview import machine_view
 from nodetide.control.triggers.events import asked_by
 from nodetide.core.decide import decide
 from nodetide.core.facts import Borrowed
+from nodetide.core.machines.leftovers import recent_orphans
 from nodetide.core.recovery.restore import awaits_adoption
 from nodetide.core.schedulers.lending import recall_deadline
 from nodetide.core.state import State
@@ -90,12 +91,13 @@ def _maybe_on_orphans(records: ClusterRecords, state: State, held: dict[str, set
     """After the table was lost or restored, a machine that no record knows may well be running jobs."""
     if not held:
         return set()
-    # One list may miss a VM, so the last sweep's counts too.
-    noted = records.get(rows.ORPHANS, Orphans)
-    orphans = {vm: node_of(vm) if pool_of(records.name, node_of(vm)) else None for vm in (noted.vms if noted else [])}
+    # Lists may miss a VM, so those of the last sweeps count too.
+    noted, now = records.get(rows.ORPHANS, Orphans) or Orphans(vms=[]), records.context.runtime.now()
+    listed = [*noted.vms, *recent_orphans(noted, now)]
+    orphans = {vm: node_of(vm) if pool_of(records.name, node_of(vm)) else None for vm in listed}
     orphans |= {orphan.vm: orphan.node for orphan in Orphanage(records.context, records.name).views()}
     # An instance of a scale set does not say which node it is.
-    if None in orphans.values() or awaits_adoption(state.ledger, records.context.runtime.now()):
+    if None in orphans.values() or awaits_adoption(state.ledger, now):
         return set(held)
     named = {name: {vm for vm in vms if vm and node_of(vm) == name} for name, vms in held.items()}
     return {node for vm, node in orphans.items() if node in named and (not named[node] or vm in named[node])}

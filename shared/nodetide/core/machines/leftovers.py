@@ -3,11 +3,13 @@
 from datetime import datetime, timedelta
 
 from nodetide.core.scale_sets.set_facts import SetObservation
+from nodetide.model.records.cluster import Orphans
 from nodetide.model.records.history import WatchedGroup
 from nodetide.model.records.nodes import Machine, MachineState
 
 # A creation that timed out has been known to take effect 50 minutes later.
 WATCHED_FOR = timedelta(days=1)
+_LONGEST_UNLISTED = timedelta(minutes=3)
 
 
 def may_delete_late_vm(gone: Machine) -> bool:
@@ -25,3 +27,8 @@ def may_delete_unrecorded_set(seen: SetObservation, is_over: bool, has_parts: bo
 
 def may_stop_watching(group: WatchedGroup, now: datetime) -> bool:
     return now > group.used_at + WATCHED_FOR
+
+
+def recent_orphans(noted: Orphans, now: datetime) -> dict[str, datetime]:
+    """Those that are no longer listed, and may still exist."""
+    return {vm: since for vm, since in noted.former.items() if now < since + _LONGEST_UNLISTED}

@@ -75,6 +75,8 @@ class Orphans(BaseModel):
     """VMs that carry our tags and have no record."""
 
     vms: list[str]
+    # Those that have lately left the list, and when. Azure's lists may merely have missed them.
+    former: dict[str, datetime] = {}
 
 
 class SealedFiles(BaseModel):
