@@ -18,7 +18,6 @@ from nodetide.head.profile import profile_path
 from nodetide.model.api.head_views import HeadIdentity
 from nodetide.model.errors import OperationFailed
 from nodetide.model.messages import events
-from nodetide.model.messages.signing import note_on
 from tests.support.receiver import receiver
 
 
@@ -84,4 +83,4 @@ def test_on_a_full_disk_the_key_on_disk_will_do_while_the_function_app_hangs(mon
             assert posting.post_event(Outbox("lab"), event("busy")) is None
         finally:
             is_over.set()
-    assert [note_on(message.encode(), "monotonic") for message in messages] == [True]
+    assert len(messages) == 1

@@ -83,7 +83,7 @@ class Link(HeadApi):
 
     def _send(self, queue: str, payload: bytes) -> None:
         key, sent = self.identity().key, round(time.time(), 3)
-        self._queues.send(queue, signing.sign(payload, "event", self._cluster, key, sent=sent, monotonic=True))
+        self._queues.send(queue, signing.sign(payload, "event", self._cluster, key, sent=sent))
 
     def _refuse(self, outbox: Outbox, entry: Path, why: str) -> None:
         """The function app is told first, so that `status` shows it, and the nodes that it calls busy stay."""

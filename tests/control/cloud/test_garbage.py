@@ -151,14 +151,14 @@ def test_a_vm_with_a_record_cannot_be_deleted_as_an_orphan():
         Orphanage(world.context, "lab").delete([*world.cloud.vms])
 
 
-@pytest.mark.parametrize("row_format", [3, rows.FORMAT])
+@pytest.mark.parametrize("row_format", [3, 5, rows.FORMAT])
 def test_a_vm_that_vanished_in_service_and_is_back_is_left_to_the_admin(row_format):
     world = World(idle_timeout="1d").start("lab-cpu-1")
     (vm,) = world.vms()
     del world.cloud.vms[vm.name]
     world.wait(200, step=5)
     history, key = world.history.partitions["lab"], rows.MACHINES + vm.name
-    newer_fields = ("missing_since", "has_vanished") if row_format == 3 else ()
+    newer_fields = ("missing_since", "has_vanished") if row_format < 6 else ()
     body = {name: value for name, value in json.loads(history[key].body).items() if name not in newer_fields}
     history[key] = replace(history[key], body=json.dumps(body), format=row_format)
     world.cloud.vms[vm.name] = vm

@@ -71,10 +71,11 @@ def test_after_an_outage_a_head_node_has_time_to_empty_its_outbox(away):
     assert world.states() == {NODE: "ready"}
 
 
-@pytest.mark.parametrize("step", [50, 60, 120])
-def test_an_app_that_is_always_late_still_deletes_idle_nodes(step):
+@pytest.mark.parametrize("steps", [[50], [60], [120], [180, 60, 60]], ids=str)
+def test_an_app_that_is_always_late_still_deletes_idle_nodes(steps):
     world = World(idle_timeout="30s").start(NODE)
-    world.wait(600, step=step)
+    for step in steps * 6:
+        world.wait(step, step=step)
     assert world.vms() == []
 
 

@@ -4,6 +4,7 @@ from datetime import timedelta
 
 import pytest
 
+from nodetide.control.schedulers import lending
 from nodetide.control.triggers.events import handle_event
 from nodetide.model.messages import events
 from nodetide.sim.harness import signed
@@ -152,7 +153,7 @@ def test_a_slow_send_is_not_taken_for_a_clock_that_was_set_back():
     # A Storage queue tells whole seconds.
     queued_at = world.runtime.now().replace(microsecond=0)
     for event, sent in ((busy, first_sent), (idle, world.runtime.now())):
-        body = signed(event, world.key, sent=sent.timestamp(), monotonic=True).encode()
+        body = signed(event, world.key, sent=sent.timestamp()).encode()
         handle_event(world.context, event.queue, body, queued_at)
     world.wait(60)
     assert world.vms() == []
@@ -193,4 +194,18 @@ def test_a_late_busy_does_not_hold_a_grid_engine_machine_that_was_kept_while_it_
     world.keep(NODE, "1m")
     world.deliver(late)
     world.wait(120, step=5)
+    assert world.vms() == []
+
+
+def test_idle_frees_a_grid_engine_machine_that_was_returned_busy_while_it_booted():
+    world = World(scheduler="gridengine")
+    world.agents_run = False
+    world.post("scale-up", nodes=NODE)
+    world.wait(5)
+    (vm,) = world.vms()
+    lending.borrow(world.context, "lab", [vm.name])
+    world.post("node-health", busy=NODE)
+    world.post("scale-down", vms=[vm.name], returned=True)
+    world.post("node-health", idle=NODE)
+    world.wait(10)
     assert world.vms() == []

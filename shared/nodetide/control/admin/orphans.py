@@ -167,7 +167,7 @@ class Orphanage:
 
     def _settled(self, names: Sequence[str], refused: dict[str, str]) -> Settled:
         done = sorted(set(names) - refused.keys())
-        note_orphans(self._records, self._found.keys() - done)
+        note_orphans(self._records, self._found.keys() - done, settled=done)
         if self._has_cluster:
             self._executor.finish()
         return Settled(done=done, refused=refused)

@@ -73,13 +73,13 @@ def sort_unrecorded(records: ClusterRecords, listed: Sequence[Vm]) -> tuple[list
     return late + [vm for vm in unknown if vm.name in gone], [vm for vm in unknown if vm.name not in gone]
 
 
-def note_orphans(records: ClusterRecords, names: Iterable[str]) -> None:
+def note_orphans(records: ClusterRecords, names: Iterable[str], settled: Collection[str] = ()) -> None:
     vms = sorted(names)
 
     def attempt() -> None:
         before, now = records.get(rows.ORPHANS, Orphans) or Orphans(vms=[]), records.context.runtime.now()
         if vms != before.vms:
-            former = recent_orphans(before, now) | dict.fromkeys(sorted(set(before.vms) - set(vms)), now)
+            former = recent_orphans(before, now) | dict.fromkeys(sorted(set(before.vms).difference(vms, settled)), now)
             records.write({rows.ORPHANS: Orphans(vms=vms, former=former)})
 
     if records.get(rows.CLUSTER, Cluster):

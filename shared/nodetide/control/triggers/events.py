@@ -48,7 +48,7 @@ def open_event(context: Context, queue: str, message: bytes) -> tuple[Executor, 
 def _handle(context: Context, queue: str, message: Received) -> None:
     received, sent = context.runtime.now(), signing.note_on(message.body, "sent")
     executor, event = open_event(context, queue, message.body)
-    arrival = _arrival_of(event, sent, message)
+    arrival = _arrival_of(event, sent, message.queued_at)
     with handling(event, sent, received):
         if isinstance(event, events.NodeHealthEvent) and event.data.snapshot:
             return _on_snapshot(executor, event, arrival)
@@ -79,13 +79,12 @@ def _checked(executor: Executor, queue: str, payload: bytes) -> events.Event:
     return event
 
 
-def _arrival_of(event: events.Event, sent: float | None, message: Received) -> Arrival:
-    if (queued_at := message.queued_at) is None:
+def _arrival_of(event: events.Event, sent: float | None, queued_at: datetime | None) -> Arrival:
+    if queued_at is None:
         return Arrival(queued_at=None)
     # Without `sent`, an old time may only mean that the event has waited in an outbox.
     by_sender = max(event.time.timestamp(), queued_at.timestamp() if sent is None else sent)
-    is_monotonic = bool(signing.note_on(message.body, "monotonic"))
-    return Arrival(queued_at=queued_at, lead=round(by_sender - queued_at.timestamp(), 1), is_monotonic=is_monotonic)
+    return Arrival(queued_at=queued_at, lead=round(by_sender - queued_at.timestamp(), 1))
 
 
 def _nodes_meant_by(event: events.Event) -> set[str]:

@@ -30,7 +30,7 @@ def on_activity(draft: Draft, fact: Activity) -> None:
         machine = node.machine
         # Grid Engine has no host for such a node, and so would never take back a late word about an earlier one.
         has_no_host = draft.spec.head_packs and not (machine and (machine.lent or S.READY in machine.timeline))
-        if has_no_host or not is_first_delivery(node.applied_reports, fact):
+        if (has_no_host and fact.busy) or not is_first_delivery(node.applied_reports, fact):
             continue
         was_unconfirmed = machine is not None and machine.unconfirmed_since is not None
         if not note_activity(draft, node, fact, fact.at, fact.busy) and fact.digest and fact.busy != node.busy:

@@ -8,8 +8,8 @@ from nodetide.model.records.nodes import Machine, Node
 
 # A reconcile that is later than this shows a gap. A large cluster's take a while themselves.
 _LATE, _LATE_PER_MACHINE = timedelta(seconds=10), timedelta(milliseconds=50)
-# After this many gaps close together, the next must be longer to count. An app which only its timer wakes, and not
-# every time, would otherwise never get to its deadlines.
+# After this many gaps with nothing on time between them, the next does not count if it ends this soon. An app which
+# only its timer wakes, and not every time, would otherwise never get to its deadlines.
 _GAPS_IN_A_ROW, _LATE_AGAIN = 3, timedelta(seconds=150)
 # A shorter gap costs a boot little, and may only be a slow `work` queue.
 _OUTAGE = timedelta(seconds=30)
@@ -21,17 +21,19 @@ _PRECISION = timedelta(seconds=3)
 
 
 def notice_gap(draft: Draft) -> None:
-    ledger = draft.ledger
-    if ledger.heartbeat_due is None or draft.now <= ledger.heartbeat_due + _LATE:
+    ledger, now = draft.ledger, draft.now
+    due, back_at = ledger.heartbeat_due, ledger.back_at
+    if due is None or now <= due + _LATE:
+        if ledger.gaps_in_a_row and back_at and now >= back_at + SETTLING:
+            ledger.gaps_in_a_row = 0
         return
     allowed = _LATE + _LATE_PER_MACHINE * sum(len(pool.occupied) for pool in ledger.pools.values())
-    in_a_row = ledger.gaps_in_a_row if ledger.back_at and draft.now < ledger.back_at + _LATE_AGAIN else 0
-    if in_a_row >= _GAPS_IN_A_ROW:
-        allowed += _LATE_AGAIN
-    if draft.now > ledger.heartbeat_due + allowed:
-        if draft.now > ledger.heartbeat_due + max(allowed, _OUTAGE):
-            ledger.back_from_outage_at = draft.now
-        ledger.back_at, ledger.heartbeat_due, ledger.gaps_in_a_row = draft.now, draft.now + SETTLING, in_a_row + 1
+    is_always_late = ledger.gaps_in_a_row >= _GAPS_IN_A_ROW and back_at and now < back_at + _LATE_AGAIN
+    if now > due + allowed and not is_always_late:
+        if now > due + max(allowed, _OUTAGE):
+            ledger.back_from_outage_at = now
+        ledger.back_at, ledger.heartbeat_due = now, now + SETTLING
+        ledger.gaps_in_a_row += 1
 
 
 def on_reconcile_ended(draft: Draft, fact: ReconcileEnded) -> None:

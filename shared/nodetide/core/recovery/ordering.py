@@ -11,8 +11,7 @@ from nodetide.model.records.nodes import Arrival, IgnoredEvent, Machine, Node
 _QUEUE_PRECISION = timedelta(seconds=1)
 # Two leads that differ by more are of clocks that differ, or one was slow to send.
 _STEP_SECONDS = 3
-# A monotonic sender mends the small steps itself, so there a difference must be beyond the slowest send.
-_LARGE_STEP_SECONDS = 30
+_SLOWEST_SEND = 30
 _REMEMBERED_EVENTS, _REMEMBERED_IGNORED = 12, 3
 
 
@@ -68,8 +67,11 @@ def note_ignored(draft: Draft, node: Node, said: str, at: datetime, lost_to: dat
 def _followed_a_step_back(later: Arrival, earlier: Arrival) -> bool:
     if later.queued_at is None or earlier.queued_at is None:
         return False
-    step = _LARGE_STEP_SECONDS if later.is_monotonic and earlier.is_monotonic else _STEP_SECONDS
-    return earlier.lead - later.lead > step and later.queued_at >= earlier.queued_at
+    step = earlier.lead - later.lead
+    if later.queued_at == earlier.queued_at and step <= _SLOWEST_SEND:
+        # Either may have been first, and then have been slow to send. That lowers a lead, and never raises one.
+        step = earlier.lead - max(later.lead, 0)
+    return step > _STEP_SECONDS and later.queued_at >= earlier.queued_at
 
 
 def _is_surely_later(time: datetime, arrival: Arrival, than: Arrival) -> bool:

@@ -24,7 +24,8 @@ def install_project(project: Path, venv: Path) -> None:
         say(f"installing nodetide and the Python packages of {pins.name} into {venv}")
         pip = (venv / "bin/python", "-m", "pip", "install", "--no-deps", "--no-compile")
         run(*pip, "--requirement", pins, "--editable", project)
-        run(venv / "bin/python", "-m", "compileall", "-qq", "-j0", "-x", _NEVER_IMPORTED, venv / "lib")
+        # As pip does, this passes over a file that does not compile.
+        subprocess.run([venv / "bin/python", "-m", "compileall", "-qq", "-j0", "-x", _NEVER_IMPORTED, venv / "lib"])
 
     when_changed(venv / "installed", [pins, project / "pyproject.toml"], install)
     # A hook may run as a user who cannot write bytecode here, and would then compile itself on every call.

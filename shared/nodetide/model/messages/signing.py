@@ -23,11 +23,8 @@ def sign(payload: bytes, purpose: Purpose, cluster: str, key: str, **notes: floa
     return jwt.api_jws.encode(payload, key, _ALGORITHM, headers={"kid": cluster, "typ": f"nodetide-{purpose}", **notes})
 
 
-def note_on(message: bytes, name: Literal["sent", "monotonic", "key_number"]) -> float | None:
-    """
-    `sent` is when an event was queued, in Unix seconds. `monotonic` says that its sender's times never go backwards.
-    `key_number` says which key signed a reply.
-    """
+def note_on(message: bytes, name: Literal["sent", "key_number"]) -> float | None:
+    """`sent` is when an event was queued, in Unix seconds. `key_number` says which key signed a reply."""
     with suppress(jwt.InvalidTokenError):
         value = jwt.get_unverified_header(message).get(name)
         return value if isinstance(value, int | float) else None

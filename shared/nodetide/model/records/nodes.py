@@ -149,8 +149,6 @@ class Arrival(BaseModel):
     queued_at: datetime | None
     # The seconds by which the sender's clock was ahead then.
     lead: float = 0
-    # The sender keeps its times from going backwards.
-    is_monotonic: bool = False
 
 
 class IgnoredEvent(BaseModel):

@@ -17,12 +17,12 @@ log = logging.getLogger(__name__)
 RECORDS_TABLE = "nodetide"
 HISTORY_TABLE = "nodetidehistory"
 
-FORMAT = 5
+FORMAT = 6
 FIRST_FORMAT_WITH_CANARY = 5
 
 
 def _note_vanished(shape: str, document: dict[str, Any]) -> dict[str, Any]:
-    """Up to format 4, only a machine's reason says so."""
+    """Up to format 5, only a machine's reason says so."""
     for machine in {"Machine": [document], "Node": document.get("machines", [])}.get(shape, []):
         reason = machine.get("reason") or {}
         machine["has_vanished"] = reason.get("kind") == "evicted" and "gave notice" not in reason["message"]
@@ -31,11 +31,12 @@ def _note_vanished(shape: str, document: dict[str, Any]) -> dict[str, Any]:
 
 # Entry n rewrites the JSON of a format-n record, given the name of its class, as format n + 1.
 MIGRATIONS: dict[int, Callable[[str, dict[str, Any]], dict[str, Any]]] = {
-    # Formats 2 to 4 only added fields, each with a default.
+    # Formats 2 to 5 only added fields, each with a default.
     1: lambda _, document: document,
     2: lambda _, document: document,
     3: lambda _, document: document,
-    4: _note_vanished,
+    4: lambda _, document: document,
+    5: _note_vanished,
 }
 
 CANARY = "canary"

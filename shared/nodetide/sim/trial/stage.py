@@ -55,7 +55,7 @@ class Stage:
         self.daemons: dict[str, float] = {}
         self._booted: set[tuple[str, float]] = set()
         self.outbox: list[events.Event] = []
-        self._last_stamp, self._is_monotonic = self.head_time(), True
+        self._last_stamp = self.head_time()
         apply_cluster(self.unexposed, spec)
         self.key = self.context.head_key(self.records().cluster())
 
@@ -78,7 +78,6 @@ class Stage:
 
     def stamp(self, by_raw_clock: bool = False) -> datetime:
         now = self.head_time()
-        self._is_monotonic &= not by_raw_clock
         self._last_stamp = stamp_after(self._last_stamp, now)
         return now if by_raw_clock else self._last_stamp
 
@@ -93,8 +92,7 @@ class Stage:
     def ship(self) -> None:
         while self.outbox and not self.outages.is_down("head", self.outbox[0].queue):
             event = self.outbox.pop(0)
-            sent = self.head_time().timestamp()
-            self.host.send(event.queue, signed(event, self.key, sent=sent, monotonic=self._is_monotonic))
+            self.host.send(event.queue, signed(event, self.key, sent=self.head_time().timestamp()))
 
     def post(self, kind: str, time: datetime | None = None, **data: object) -> events.Event:
         event = self.event(kind, time, **data)
