@@ -32,7 +32,8 @@ def test_an_unhealthy_node_is_drained_at_once_and_replaced_when_its_job_ends():
     say(world, "healthy", 2)
     assert (replaced(world), world.states()["lab-cpu-2"]) == ([], "draining")
     world.post("node-health", idle="lab-cpu-2")
-    world.wait(10)
+    # Steps that long count as gaps, after which a deletion waits ten seconds.
+    world.wait(20)
     assert (replaced(world), list(world.states().values())) == ([2], ["ready"] * 6)
 
 
