@@ -1,6 +1,7 @@
 """Clocks that are fast or step, and events that come twice."""
 
 from datetime import timedelta
+from itertools import permutations
 
 import pytest
 
@@ -209,3 +210,12 @@ def test_idle_frees_a_grid_engine_machine_that_was_returned_busy_while_it_booted
     world.post("node-health", idle=NODE)
     world.wait(10)
     assert world.vms() == []
+
+
+@pytest.mark.parametrize("order", list(permutations(range(3))), ids=str)
+def test_the_busy_report_after_a_step_back_counts_though_the_node_is_busy_already(order):
+    world = World(idle_timeout="30s").start(NODE)
+    reports = [queued(world, 50, busy=NODE), queued(world, 50, idle=NODE), queued(world, 0, busy=NODE)]
+    for index in order:
+        reports[index]()
+    assert world.nodes()[NODE].busy

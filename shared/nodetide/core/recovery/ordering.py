@@ -28,6 +28,12 @@ def is_newer(node: Node, at: datetime, busy: bool, arrival: Arrival | None) -> b
     """Than the node's last report. In doubt busy wins: that mistake costs money, and the other a job."""
     if node.busy_as_of is None:
         return True
+    if busy and node.busy and arrival and node.busy_arrival:
+        # An `idle` that was sent between the two must be weighed against the later.
+        if _followed_a_step_back(arrival, node.busy_arrival):
+            return True
+        if _followed_a_step_back(node.busy_arrival, arrival):
+            return False
     if busy != node.busy and arrival and node.busy_arrival:
         of_busy, of_idle = (arrival, node.busy_arrival) if busy else (node.busy_arrival, arrival)
         if _followed_a_step_back(of_busy, of_idle):

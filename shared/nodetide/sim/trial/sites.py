@@ -124,7 +124,7 @@ class Site(ABC):
                 self.referee.reported_busy_at[vm] = self.engine.seconds
                 self.engine.sleep(self.random.uniform(10, 150))
                 self.referee.jobs.discard(vm)
-            elif by_raw_clock:
+            elif by_raw_clock or self.stage.stamps_run_ahead:
                 # Of two reports that are queued in one second by clocks that differ, `busy` counts.
                 self.engine.sleep(2)
             is_fast = by_raw_clock and self._set_clock_ahead()

@@ -64,6 +64,11 @@ class Stage:
         """As the table has it."""
         return self.referee.spec
 
+    @property
+    def stamps_run_ahead(self) -> bool:
+        """Of the head's clock, since that was set back."""
+        return self._last_stamp > self.engine.now() + timedelta(seconds=self.skew)
+
     def records(self) -> ClusterRecords:
         return ClusterRecords(self.unexposed, self.spec.name)
 
