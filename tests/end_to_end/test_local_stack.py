@@ -1,11 +1,14 @@
 import json
 import re
 import socket
+import subprocess
+import sys
 
 import psutil
 
 from nodetide.local.app_settings import AppSettings
-from nodetide.local.ports import free_ports
+from nodetide.local.ports import free_ports, is_free
+from nodetide.local.processes import Pid
 from tests.support.clusters import PROJECT
 from tests.support.stack import COLD_PARTS, RunningStack, eventually, processes_of
 
@@ -74,3 +77,17 @@ def test_settings_that_leave_loopback_are_refused(tmp_path):
     (tmp_path / "away.json").write_text(json.dumps(settings))
     refusal = RunningStack(tmp_path).run("local", "up", "--settings", str(tmp_path / "away.json"), expect=2)
     assert "stays on loopback, and these do not: metadata" in refusal.stderr
+
+
+def test_a_process_has_not_ended_while_one_of_its_threads_still_holds_its_port():
+    (port,) = free_ports(1)
+    # So it is for a moment after a kill: the first thread is listed as a zombie, and the others are yet to exit.
+    program = f"""if True:
+        import ctypes, os, socket, threading
+        server = socket.create_server(("127.0.0.1", {port}))
+        threading.Timer(1, os._exit, [0]).start()
+        ctypes.CDLL(None).pthread_exit(0)"""
+    with subprocess.Popen([sys.executable, "-c", program]) as process:
+        pid = Pid.of(process.pid)
+        eventually(lambda: pid.process() is None)
+        assert is_free(port)

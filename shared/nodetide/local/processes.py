@@ -12,6 +12,7 @@ from pathlib import Path
 import psutil
 
 _PR_SET_CHILD_SUBREAPER = 36
+_EXIT_SECONDS = 5
 
 
 @dataclass(frozen=True)
@@ -28,8 +29,10 @@ class Pid:
     def process(self) -> psutil.Process | None:
         with suppress(psutil.NoSuchProcess):
             found = psutil.Process(self.number)
-            if abs(_seconds_after_boot(found) - self.started) < 0.1 and _is_alive(found):
-                return found
+            if abs(_seconds_after_boot(found) - self.started) < 0.1:
+                if found.status() != psutil.STATUS_ZOMBIE:
+                    return found
+                _wait_for([found], _EXIT_SECONDS)
         return None
 
 
@@ -74,7 +77,7 @@ def _kill(processes: list[psutil.Process]) -> None:
     for process in processes:
         with suppress(psutil.NoSuchProcess):
             process.kill()
-    _wait_for(processes, 5)
+    _wait_for(processes, _EXIT_SECONDS)
 
 
 def _wait_for(processes: list[psutil.Process], patience: float) -> None:
@@ -85,8 +88,9 @@ def _wait_for(processes: list[psutil.Process], patience: float) -> None:
 
 def _is_alive(process: psutil.Process) -> bool:
     # Where nothing reaps orphans, as in many containers, an ended process stays listed.
+    # It is listed so from the end of its first thread, and holds its ports until the end of its last.
     with suppress(psutil.NoSuchProcess):
-        return process.is_running() and process.status() != psutil.STATUS_ZOMBIE
+        return process.is_running() and (process.status() != psutil.STATUS_ZOMBIE or process.num_threads() > 1)
     return False
 
 

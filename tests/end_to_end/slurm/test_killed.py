@@ -25,6 +25,7 @@ def test_killing_the_runner_and_the_head_service_in_a_burst_leaves_exactly_its_v
         assert 0 < len(cloud.vms()) < count
 
         site.service = stack.start_service("lab")
+        eventually(lambda: "runner" not in stack.json("local", "env")["pids"])
         stack.run("local", "up")
         # The hook's event is delivered again, since its function died.
         queue = QueueClient.from_connection_string(stack.json("local", "env")["storage_connection_string"], "scale-up")
