@@ -213,9 +213,15 @@ def test_idle_frees_a_grid_engine_machine_that_was_returned_busy_while_it_booted
 
 
 @pytest.mark.parametrize("order", list(permutations(range(3))), ids=str)
-def test_the_busy_report_after_a_step_back_counts_though_the_node_is_busy_already(order):
-    world = World(idle_timeout="30s").start(NODE)
-    reports = [queued(world, 50, busy=NODE), queued(world, 50, idle=NODE), queued(world, 0, busy=NODE)]
+@pytest.mark.parametrize("leads", [(50, 50), (240, 165)], ids=str)
+@pytest.mark.parametrize(("last", "between"), [("busy", "idle"), ("idle", "busy")])
+def test_the_report_after_a_step_back_counts_though_it_repeats_an_earlier_one(last, between, leads, order):
+    world = World(idle_timeout="30m").start(NODE)
+    reports = [queued(world, leads[0], **{last: NODE})]
+    world.stall(leads[0] - leads[1])
+    reports.append(queued(world, leads[1], **{between: NODE}))
+    world.stall(5)
+    reports.append(queued(world, 0, **{last: NODE}))
     for index in order:
         reports[index]()
-    assert world.nodes()[NODE].busy
+    assert world.nodes()[NODE].busy == (last == "busy")

@@ -28,20 +28,12 @@ def is_newer(node: Node, at: datetime, busy: bool, arrival: Arrival | None) -> b
     """Than the node's last report. In doubt busy wins: that mistake costs money, and the other a job."""
     if node.busy_as_of is None:
         return True
-    if busy and node.busy and arrival and node.busy_arrival:
-        # An `idle` that was sent between the two must be weighed against the later.
-        if _followed_a_step_back(arrival, node.busy_arrival):
+    if arrival and node.busy_arrival:
+        # Also when both say the same, since a report that was sent between them must be weighed against the later.
+        if _outranks_by_a_step_back(at, busy, arrival, node.busy_arrival):
             return True
-        if _followed_a_step_back(node.busy_arrival, arrival):
+        if _outranks_by_a_step_back(node.busy_as_of, node.busy, node.busy_arrival, arrival):
             return False
-    if busy != node.busy and arrival and node.busy_arrival:
-        of_busy, of_idle = (arrival, node.busy_arrival) if busy else (node.busy_arrival, arrival)
-        if _followed_a_step_back(of_busy, of_idle):
-            return busy
-        if _followed_a_step_back(of_idle, of_busy) and _is_surely_later(
-            node.busy_as_of if busy else at, of_idle, of_busy
-        ):
-            return not busy
     return (at, busy) > (node.busy_as_of, node.busy)
 
 
@@ -68,6 +60,10 @@ def note_ignored(draft: Draft, node: Node, said: str, at: datetime, lost_to: dat
     if lost_to and all((each.said, each.time) != (said, at) for each in node.ignored):
         event = IgnoredEvent(at=draft.now, said=said, time=at, lost_to=lost_to)
         node.ignored = [*node.ignored, event][-_REMEMBERED_IGNORED:]
+
+
+def _outranks_by_a_step_back(time: datetime, busy: bool, arrival: Arrival, other: Arrival) -> bool:
+    return _followed_a_step_back(arrival, other) and (busy or _is_surely_later(time, arrival, other))
 
 
 def _followed_a_step_back(later: Arrival, earlier: Arrival) -> bool:
