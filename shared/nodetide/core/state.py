@@ -3,6 +3,7 @@
 from collections.abc import Iterable, Mapping
 from dataclasses import dataclass, field
 from datetime import datetime
+from typing import Literal
 
 from nodetide.core.actions import Action, AskForSnapshot
 from nodetide.model.names import pool_of
@@ -18,8 +19,7 @@ from nodetide.model.records.scale_sets import ScaleSet
 class Backlog:
     """What may still wait to be handled, of the events that say which nodes have jobs."""
 
-    is_known: bool = True
-    is_empty: bool = True
+    queue: Literal["empty", "not empty", "unreachable"] = "empty"
     # The nodes that dead letters call busy.
     busy: frozenset[str] = frozenset()
 

@@ -22,7 +22,7 @@ from nodetide.model.errors import NotFound
 from nodetide.model.hostlist_syntax import shortened
 from nodetide.model.names import pool_of
 from nodetide.model.records import rows
-from nodetide.model.records.cluster import Cluster, Orphans
+from nodetide.model.records.cluster import Cluster
 from nodetide.model.records.ledger import Offering, Resources
 from nodetide.model.records.nodes import Machine, MachineState
 
@@ -175,9 +175,8 @@ class Orphanage:
 
 def adopt_after_restore(executor: Executor, listed_at: datetime) -> None:
     """After a sweep, which has said whether there is any."""
-    noted = executor.records.get(rows.ORPHANS, Orphans)
     with suppress(CloudError):
-        if noted and noted.vms:
+        if executor.records.orphans().vms:
             Orphanage(executor.context, executor.records.name).adopt_all()
         executor.tell(OrphansAdopted(listed_at=listed_at))
 

@@ -77,7 +77,7 @@ def note_orphans(records: ClusterRecords, names: Iterable[str], settled: Collect
     vms = sorted(names)
 
     def attempt() -> None:
-        before, now = records.get(rows.ORPHANS, Orphans) or Orphans(vms=[]), records.context.runtime.now()
+        before, now = records.orphans(), records.context.runtime.now()
         if vms != before.vms:
             former = recent_orphans(before, now) | dict.fromkeys(sorted(set(before.vms).difference(vms, settled)), now)
             records.write({rows.ORPHANS: Orphans(vms=vms, former=former)})

@@ -15,8 +15,8 @@ def backlog_of(context: Context, cluster: str) -> Backlog:
     """The queue first, since a message is kept as a dead letter before it leaves there."""
     try:
         if not context.queues.is_empty(NODE_HEALTH_QUEUE):
-            return Backlog(is_empty=False)
+            return Backlog("not empty")
     except QueueUnreachable as error:
         log.warning("No idle node is deleted meanwhile. %s", error, extra={"cluster": cluster})
-        return Backlog(is_known=False, is_empty=False)
+        return Backlog("unreachable")
     return Backlog(busy=frozenset[str]().union(*(letter.busy for letter in letters_of(context, cluster))))

@@ -26,7 +26,7 @@ from nodetide.model.hostlist import fold
 from nodetide.model.hostlist_syntax import shortened
 from nodetide.model.names import is_name, pool_of
 from nodetide.model.records import rows
-from nodetide.model.records.cluster import Canary, Cluster, Head
+from nodetide.model.records.cluster import Canary, Cluster, Head, Orphans
 from nodetide.model.records.ledger import Ledger
 from nodetide.model.records.nodes import Node
 from nodetide.model.records.requests import Request
@@ -94,6 +94,9 @@ class ClusterRecords:
         found = self.request(request) if request else None
         launch = self.get(rows.SCALE_SETS + scale_set, ScaleSet) if scale_set else None
         return State(cluster, ledger, head, found, self.nodes(nodes), launch, quarantined=self.quarantined())
+
+    def orphans(self) -> Orphans:
+        return self.get(rows.ORPHANS, Orphans) or Orphans()
 
     def nodes(self, names: Iterable[str]) -> dict[str, Node]:
         """Leaves out those that cannot be read."""

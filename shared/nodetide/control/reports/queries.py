@@ -15,7 +15,7 @@ from nodetide.model.api.status import BackOffView, ClusterSummary
 from nodetide.model.api.views import ClusterView, NodeView, RequestView
 from nodetide.model.hostlist import in_order
 from nodetide.model.records import rows
-from nodetide.model.records.cluster import Cluster, Orphans
+from nodetide.model.records.cluster import Cluster
 from nodetide.model.records.ledger import BackOff, Scope
 from nodetide.model.records.nodes import Machine, MachineState, Node
 from nodetide.model.records.requests import Request
@@ -38,8 +38,7 @@ def summary_of(records: ClusterRecords) -> ClusterSummary:
 
 
 def cluster_view(records: ClusterRecords) -> ClusterView:
-    state, orphans = records.whole_state(), records.get(rows.ORPHANS, Orphans)
-    now = records.context.runtime.now()
+    state, now = records.whole_state(), records.context.runtime.now()
     return ClusterView(
         **dict(summary_of(records)),
         spec=state.cluster.spec,
@@ -47,7 +46,7 @@ def cluster_view(records: ClusterRecords) -> ClusterView:
         cores=state.ledger.held.cores,
         head_heard_at=state.head.heard_at if state.head else None,
         head_is_silent=is_head_silent(state.head, now),
-        orphans=orphans.vms if orphans else [],
+        orphans=records.orphans().vms,
         set_aside=back_off_views(state.ledger.set_aside, now),
         alarms=list(alarms(state, now)),
         unmet=state.head.unmet if state.head else [],

@@ -16,8 +16,6 @@ from nodetide.model.api.status import Amount, PoolView, Problem, Status
 from nodetide.model.names import WORK_QUEUE
 from nodetide.model.patience import in_background
 from nodetide.model.reasons import Reason
-from nodetide.model.records import rows
-from nodetide.model.records.cluster import Orphans
 from nodetide.model.records.summary import Summary
 
 # A summary may be a second or two behind. Up to this many nodes, a fresh count is as quick.
@@ -39,8 +37,7 @@ def status_of(records: ClusterRecords, afresh: bool = False, sees_all: bool = Fa
         summary = fresh.model_copy(update={"taken_at": summary.taken_at})
     else:
         counted_at = summary.taken_at
-    orphans = records.get(rows.ORPHANS, Orphans)
-    problems = problems_of(state, summary, orphans.vms if orphans else [], now) + _of_letters(records, sees_all)
+    problems = problems_of(state, summary, records.orphans().vms, now) + _of_letters(records, sees_all)
     return Status(
         name=spec.name,
         scheduler=spec.scheduler,

@@ -22,7 +22,6 @@ from nodetide.model.hostlist import in_order
 from nodetide.model.messages import events
 from nodetide.model.names import node_of, pool_of
 from nodetide.model.records import rows
-from nodetide.model.records.cluster import Orphans
 from nodetide.model.records.ledger import Ledger
 from nodetide.model.records.nodes import Node
 from nodetide.model.records.requests import Request
@@ -92,7 +91,7 @@ def _maybe_on_orphans(records: ClusterRecords, state: State, held: dict[str, set
     if not held:
         return set()
     # Lists may miss a VM, so those of the last sweeps count too.
-    noted, now = records.get(rows.ORPHANS, Orphans) or Orphans(vms=[]), records.context.runtime.now()
+    noted, now = records.orphans(), records.context.runtime.now()
     listed = [*noted.vms, *recent_orphans(noted, now)]
     orphans = {vm: node_of(vm) if pool_of(records.name, node_of(vm)) else None for vm in listed}
     orphans |= {orphan.vm: orphan.node for orphan in Orphanage(records.context, records.name).views()}

@@ -71,11 +71,11 @@ def is_caught_up(draft: Draft, machine: Machine) -> bool:
     if not draft.spec.idles_out or machine.landed_at is None:
         return True
     backlog, ledger = draft.backlog(), draft.ledger
-    if backlog and not backlog.is_known:
+    if backlog and backlog.queue == "unreachable":
         ledger.back_at, ledger.gaps_in_a_row = draft.now, 0
     has_settled = ledger.back_at is None or draft.now >= ledger.back_at + SETTLING
     # The age of the messages in sight would prove nothing: Storage queues hide those that are being handled.
-    if backlog and backlog.is_empty and has_settled and machine.node not in backlog.busy:
+    if backlog and backlog.queue == "empty" and has_settled and machine.node not in backlog.busy:
         return True
     machine.held_since = machine.held_since or draft.now
     draft.held.add(machine.vm)

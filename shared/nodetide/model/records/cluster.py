@@ -74,7 +74,7 @@ class NextReconcile(BaseModel):
 class Orphans(BaseModel):
     """VMs that carry our tags and have no record."""
 
-    vms: list[str]
+    vms: list[str] = []
     # Those that have lately left the list, and when. Azure's lists may merely have missed them.
     former: dict[str, datetime] = {}
 
