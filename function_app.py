@@ -16,11 +16,9 @@ from nodetide.adapters.wiring import answer_http, context
 from nodetide.control.triggers.events import handle_event
 from nodetide.control.triggers.timers import reap_requests, reconcile_clusters
 from nodetide.control.triggers.work import handle_work
-from nodetide.control.turnstile import Turnstile
 from nodetide.model import names
 
 app = func.FunctionApp()
-turnstile = Turnstile()
 
 # The worker checks each trigger's annotation against its binding, so the type follows the transport.
 if TYPE_CHECKING or uses_service_bus():  # noqa: SIM108 - mypy reads only this form as a type
@@ -63,7 +61,7 @@ def failure(message: Message) -> None:
 
 @on_queue(names.WORK_QUEUE)
 def work(message: Message) -> None:
-    handle_work(context(), message.get_body(), queued_at(message), turnstile)
+    handle_work(context(), message.get_body(), queued_at(message))
 
 
 @app.timer_trigger("timer", schedule="0 * * * * *", use_monitor=False)

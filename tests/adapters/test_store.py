@@ -9,7 +9,7 @@ import pytest
 from nodetide.adapters.tables import TableStore
 from nodetide.control.ports import Conflict
 from nodetide.model.records.rows import Row
-from nodetide.sim.memory import MemoryStore
+from nodetide.sim.memory_store import MemoryStore
 
 
 @pytest.fixture

@@ -2,7 +2,6 @@
 
 import gc
 from collections import Counter
-from datetime import timedelta
 from functools import cache, partial
 
 import pytest
@@ -12,8 +11,6 @@ from nodetide.control.cloud.watch import misses_a_vm
 from nodetide.control.context import SharedPowerStates
 from nodetide.control.engine.executor import Executor
 from nodetide.control.engine.store import ClusterRecords
-from nodetide.model.records import rows
-from nodetide.model.records.cluster import NextReconcile
 from tests.support.clusters import SUBSCRIPTION
 from tests.support.world import World
 
@@ -34,18 +31,6 @@ def test_a_quiet_minute_takes_the_same_messages_and_writes_whatever_the_size():
         return Counter(call for call in world.calls if call.endswith((".commit", ".send")))
 
     assert minute(running(10)) == minute(running(600))
-
-
-def test_full_reconciles_that_wait_for_their_turn_do_not_heap_up():
-    world = running(600)
-    records = world.records()
-    records.get(rows.TURN, NextReconcile)
-    records.write({rows.TURN: NextReconcile(due_at=world.runtime.now() + timedelta(minutes=10))})
-    world.calls.clear()
-    world.wait(595, step=5)
-    assert "cloud.parts_in" not in world.calls
-    world.wait(10, step=5)
-    assert 1 <= world.calls.count("cloud.parts_in") <= 2
 
 
 def test_a_reconcile_lets_go_of_its_rows_without_the_garbage_collector():

@@ -26,7 +26,8 @@ from nodetide.model.messages.replies import Reply
 from nodetide.model.records import rows
 from nodetide.sim.compute.cloud import CloudModel
 from nodetide.sim.harness import TIMERS, Crash, ModelAgent, context_of, signed
-from nodetide.sim.memory import MemoryQueues, MemoryStore, ModelCloud, VirtualRuntime
+from nodetide.sim.memory import MemoryQueues, ModelCloud, VirtualRuntime
+from nodetide.sim.memory_store import MemoryStore
 from tests.support import clusters
 
 
@@ -202,7 +203,7 @@ class World:
             with self._misfortunes(), suppress(Unauthorised, rows.UnreadableRow):
                 if not self.agent(vm).has_a_node and self.agent(vm).claim().next != "proceed":
                     continue
-                if self.enrol(vm) == "proceed" and self.report(vm) == "proceed":
+                if self.enrol(vm) == "proceed" and self.agent(vm).set_up() and self.report(vm) == "proceed":
                     self.daemons.add(vm.name)
 
     def agent(self, vm):
@@ -256,4 +257,8 @@ class World:
         return [Reply.model_validate_json(signing.verify(d.body, "reply", self.key)) for d in deliveries]
 
     def stored(self):
-        return {key: row.body for key, row in self.store.partitions["lab"].items() if key != rows.NEXT_RECONCILE}
+        return {
+            key: row.body
+            for key, row in self.store.partitions["lab"].items()
+            if not key.startswith((rows.NEXT_RECONCILE, rows.INDEX))
+        }

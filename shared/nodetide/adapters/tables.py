@@ -1,30 +1,28 @@
 """The store, on Table storage."""
 
+import time
 from collections.abc import Iterator, Mapping, Sequence
 from contextlib import contextmanager, suppress
-from datetime import datetime, timedelta
-from itertools import islice
+from itertools import chain, islice, takewhile
 from typing import Any
 
 from azure.core import MatchConditions
 from azure.core.exceptions import AzureError, HttpResponseError, ResourceExistsError, ResourceNotFoundError
-from azure.data.tables import TableClient, TableEntity, UpdateMode
+from azure.data.tables import TableClient, TableEntity, TableTransactionError, UpdateMode
 
 from nodetide.adapters.causes import cause_of
 from nodetide.adapters.endpoints import Endpoint
 from nodetide.adapters.identity import managed_identity
-from nodetide.control.ports import Conflict
+from nodetide.control.ports import SCANNED_PER_SECOND, Conflict, neighbours
 from nodetide.model.errors import OperationFailed
 from nodetide.model.records.rows import Row
 
 # A string property holds 64 KiB of UTF-16, where a character may take four bytes.
 _CHARACTERS_PER_PROPERTY = 16_000
-# Beyond this many keys, one range query beats point reads.
-_MOST_POINT_READS = 3
 # Keys are ASCII, and after a prefix none goes on with a tilde.
 _LAST_CHARACTER = "~"
-# A row's timestamp is by the service's clock.
-_CLOCK_MARGIN = timedelta(minutes=5)
+# Of a partition: `canary`, and then `cluster`.
+_FIRST_ROWS = 2
 _LOST_A_RACE = (404, 409, 412)
 _PATIENCE: dict[str, Any] = {
     "retry_total": 3,
@@ -47,17 +45,18 @@ class TableStore:
         self._exists = False
 
     def read(self, partition: str, keys: Sequence[str]) -> dict[str, Row]:
-        if len(keys) > _MOST_POINT_READS:
-            wanted = set(keys)
-            return {row.key: row for row in self.between(partition, min(keys), max(keys)) if row.key in wanted}
-        found = {}
-        for key in keys:
-            with self._explained(), suppress(ResourceNotFoundError):
-                found[key] = _row(self._table.get_entity(partition, key))
+        found: dict[str, Row] = {}
+        for run in neighbours(keys):
+            if run[1:]:
+                wanted = set(run)
+                found |= {row.key: row for row in self.between(partition, run[0], run[-1]) if row.key in wanted}
+            else:
+                with self._explained(), suppress(ResourceNotFoundError):
+                    found[run[0]] = _row(self._table.get_entity(partition, run[0]))
         return found
 
-    def scan(self, partition: str, prefix: str, written_since: datetime | None = None) -> list[Row]:
-        return list(map(_row, self._query(partition, prefix, prefix + _LAST_CHARACTER, written_since)))
+    def scan(self, partition: str, prefix: str) -> list[Row]:
+        return self.between(partition, prefix, prefix + _LAST_CHARACTER)
 
     def between(self, partition: str, first: str, last: str) -> list[Row]:
         return list(map(_row, self._query(partition, first, last)))
@@ -66,9 +65,23 @@ class TableStore:
         return [each["RowKey"] for each in self._query(partition, prefix, prefix + _LAST_CHARACTER, select=["RowKey"])]
 
     def partitions_with(self, key: str) -> list[str]:
-        with self._explained():
-            found = self._table.query_entities("RowKey eq @key", parameters={"key": key}, select=["PartitionKey"])
-            return sorted(entity["PartitionKey"] for entity in found)
+        # A filter on the key alone would make the service scan the whole table.
+        found, last = list[str](), ""
+        while True:
+            with self._explained():
+                entities = self._table.query_entities(
+                    "PartitionKey gt @last",
+                    parameters={"last": last},
+                    select=["PartitionKey", "RowKey"],
+                    results_per_page=_FIRST_ROWS,
+                )
+                first = next(entities, None)
+                if first is None:
+                    return found
+                last = first["PartitionKey"]
+                own = takewhile(lambda entity: entity["PartitionKey"] == last, chain([first], entities))  # noqa: B023
+                if next((entity["RowKey"] for entity in own if entity["RowKey"] >= key), None) == key:
+                    found.append(last)
 
     def page(self, after: tuple[str, str], most: int) -> list[tuple[str, Row]]:
         # Joined by `or`, the two ranges would make the service scan the table from its start.
@@ -93,7 +106,8 @@ class TableStore:
                 results = self._submit(operations)
             except HttpResponseError as error:
                 if error.status_code in _LOST_A_RACE:
-                    raise Conflict from None
+                    index = error.index if isinstance(error, TableTransactionError) else 0
+                    raise Conflict([*put, *remove][index].key) from None
                 raise
         return {row.key: result["etag"] for row, result in zip(put, results, strict=False)}
 
@@ -106,16 +120,18 @@ class TableStore:
                 return [self._table.update_entity(entity, **options)]
         return self._table.submit_transaction(operations)
 
-    def _query(
-        self, partition: str, first: str, last: str, written_since: datetime | None = None, **options: Any
-    ) -> Iterator[TableEntity]:
+    def _query(self, partition: str, first: str, last: str, **options: Any) -> Iterator[TableEntity]:
         query = "PartitionKey eq @partition and RowKey ge @first and RowKey le @last"
-        parameters: dict[str, Any] = {"partition": partition, "first": first, "last": last}
-        if written_since:
-            query += " and Timestamp ge @since"
-            parameters["since"] = written_since - _CLOCK_MARGIN
+        parameters = {"partition": partition, "first": first, "last": last}
         with self._explained():
-            yield from self._table.query_entities(query, parameters=parameters, **options)
+            pages = self._table.query_entities(query, parameters=parameters, **options).by_page()
+            began, count = time.monotonic(), 0
+            for page in pages:
+                entities = list(page)
+                yield from entities
+                count += len(entities)
+                if pages.continuation_token:  # type: ignore[attr-defined]
+                    time.sleep(max(began + count / SCANNED_PER_SECOND - time.monotonic(), 0))
 
     @contextmanager
     def _explained(self) -> Iterator[None]:

@@ -1,23 +1,13 @@
 """One deployment: its ports, and the few settings that control depends on."""
 
-import threading
 from dataclasses import dataclass, field
 from datetime import datetime
 
 from nodetide.control.ports import Cloud, Issuer, Queues, Runtime, Store, Webhook
 from nodetide.model.keys import derive_key
 from nodetide.model.records.cluster import Cluster
-from nodetide.model.records.nodes import Machine
+from nodetide.model.records.hosts import Host
 from nodetide.model.records.rows import Row
-
-
-@dataclass
-class SharedScan:
-    """A cluster's enrolled machines, as this process last read them."""
-
-    lock: threading.Lock = field(default_factory=threading.Lock)
-    began_at: datetime | None = None
-    machines: list[Machine] = field(default_factory=list)
 
 
 @dataclass
@@ -44,7 +34,8 @@ class Context:
     issuer: Issuer | None = None
     webhook: Webhook | None = None
     budget_rows: dict[str, Row] = field(default_factory=dict, repr=False)
-    shared_scans: dict[str, SharedScan] = field(default_factory=dict, repr=False)
+    # The parts of each cluster's host list, with their version.
+    host_lists: dict[str, tuple[str, dict[str, Host]]] = field(default_factory=dict, repr=False)
     power_states: dict[str, SharedPowerStates] = field(default_factory=dict, repr=False)
     # The cluster of each dead letter, by its row's key.
     senders: dict[str, str | None] = field(default_factory=dict, repr=False)

@@ -19,6 +19,10 @@ from nodetide.model.records.ledger import Offering
 from nodetide.model.records.rows import Row
 
 MAX_TRANSACTION_ROWS = 100
+# Azure serves twice as many from a partition, so a long scan leaves half for the rest.
+SCANNED_PER_SECOND = 1000
+# A row in a range costs a tenth of a call of its own, so a short gap is read too.
+_LONGEST_STEP = 3
 
 PartKind = Literal["nic", "disk", "availability set", "proximity group", "scale set"]
 PART_TYPES: dict[PartKind, str] = {
@@ -37,22 +41,41 @@ def in_transactions(items: Sequence[In]) -> list[Sequence[In]]:
     return [items[start : start + MAX_TRANSACTION_ROWS] for start in range(0, len(items), MAX_TRANSACTION_ROWS)]
 
 
+def neighbours(keys: Iterable[str]) -> list[list[str]]:
+    """Runs of keys that end in close numbers, so that a range over one run holds few other rows."""
+    runs: list[list[str]] = []
+    last: tuple[str, int, int] | None = None
+    for key in sorted(set(keys)):
+        stem, _, digits = key.rpartition("|")
+        place = (stem, len(digits), int(digits)) if digits.isdecimal() else None
+        if not (place and last and place[:2] == last[:2] and place[2] - last[2] <= _LONGEST_STEP):
+            runs.append([])
+        runs[-1].append(key)
+        last = place
+    return runs
+
+
 class Conflict(Exception):
     """A row was changed, added or removed since it was read. Nothing was written."""
+
+    def __init__(self, key: str | None = None) -> None:
+        # The first such row, where the store says.
+        self.key = key
 
 
 class Store(Protocol):
     def read(self, partition: str, keys: Sequence[str]) -> dict[str, Row]:
-        """Those of the rows that exist."""
+        """Those of the rows that exist. Each of `neighbours(keys)` takes one call."""
 
-    def scan(self, partition: str, prefix: str, written_since: datetime | None = None) -> list[Row]:
-        """Every row whose key starts with the prefix, in the order of their keys. Older ones may be left out."""
+    def scan(self, partition: str, prefix: str) -> list[Row]:
+        """Every row whose key starts with the prefix, in the order of their keys."""
 
     def between(self, partition: str, first: str, last: str) -> list[Row]: ...
 
     def keys(self, partition: str, prefix: str) -> list[str]: ...
 
-    def partitions_with(self, key: str) -> list[str]: ...
+    def partitions_with(self, key: str) -> list[str]:
+        """It reads each partition up to that key, which should therefore be among the first."""
 
     def page(self, after: tuple[str, str], most: int) -> list[tuple[str, Row]]:
         """Of the whole table, in order: the rows after that partition and key. Empty only at the end."""

@@ -4,7 +4,7 @@ import json
 from collections import defaultdict
 from collections.abc import Callable, Iterable, Iterator, Sequence
 from contextlib import contextmanager
-from dataclasses import dataclass, replace
+from dataclasses import dataclass
 from datetime import UTC, datetime, timedelta
 from functools import partial
 from itertools import count
@@ -21,9 +21,7 @@ from nodetide.adapters.compute_answers import (
 )
 from nodetide.adapters.vm_body import grouping_body, set_body, vm_body
 from nodetide.control.ports import (
-    MAX_TRANSACTION_ROWS,
     PART_TYPES,
-    Conflict,
     Delivery,
     Group,
     Grouping,
@@ -38,7 +36,6 @@ from nodetide.core.facts import QuotaUsage
 from nodetide.model.messages.signing import MAX_MESSAGE_BYTES
 from nodetide.model.reasons import Reason
 from nodetide.model.records.cluster import SizeFacts
-from nodetide.model.records.rows import Row
 from nodetide.sim.compute.arm import ArmError
 from nodetide.sim.compute.cloud import CloudModel
 from nodetide.sim.compute.virtual_machines import Page
@@ -60,45 +57,6 @@ class VirtualRuntime:
 
     def each(self, work: Callable[[In], Out], items: Iterable[In]) -> list[Out]:
         return [work(item) for item in items]
-
-
-class MemoryStore:
-    def __init__(self, now: Callable[[], datetime | None] = lambda: None) -> None:
-        self._now = now
-        self.partitions: dict[str, dict[str, Row]] = defaultdict(dict)
-        self._etags = count()
-
-    def read(self, partition: str, keys: Sequence[str]) -> dict[str, Row]:
-        rows = self.partitions[partition]
-        return {key: rows[key] for key in keys if key in rows}
-
-    def scan(self, partition: str, prefix: str, written_since: datetime | None = None) -> list[Row]:
-        return [row for key, row in sorted(self.partitions[partition].items()) if key.startswith(prefix)]
-
-    def between(self, partition: str, first: str, last: str) -> list[Row]:
-        return [row for row in self.scan(partition, "") if first <= row.key <= last]
-
-    def keys(self, partition: str, prefix: str) -> list[str]:
-        return [row.key for row in self.scan(partition, prefix)]
-
-    def partitions_with(self, key: str) -> list[str]:
-        return sorted(name for name, rows in self.partitions.items() if key in rows)
-
-    def page(self, after: tuple[str, str], most: int) -> list[tuple[str, Row]]:
-        places = sorted((name, key) for name, rows in self.partitions.items() for key in rows if (name, key) > after)
-        return [(name, self.partitions[name][key]) for name, key in places[:most]]
-
-    def commit(self, partition: str, put: Sequence[Row], remove: Sequence[Row] = ()) -> dict[str, str]:
-        rows, touched = self.partitions[partition], [*put, *remove]
-        if len(touched) > MAX_TRANSACTION_ROWS or len({row.key for row in touched}) < len(touched):
-            raise ValueError("A transaction holds 100 rows at most, each of them once.")
-        if any(row.etag != (rows[row.key].etag if row.key in rows else None) for row in touched):
-            raise Conflict
-        etags = {row.key: str(next(self._etags)) for row in put}
-        rows.update((row.key, replace(row, etag=etags[row.key], written_at=self._now())) for row in put)
-        for row in remove:
-            del rows[row.key]
-        return etags
 
 
 @dataclass(eq=False)

@@ -8,10 +8,7 @@ import pytest
 from nodetide.control.reports import queries
 from nodetide.control.triggers import timers
 from nodetide.control.triggers.agents import Unauthorised
-from nodetide.control.triggers.work import handle_work
-from nodetide.control.turnstile import Turnstile
 from nodetide.core.machines.lifecycle import LEASE, LEASE_MARGIN
-from nodetide.model.messages.work import WorkMessage
 from nodetide.sim.harness import Crash
 from tests.support.world import World
 
@@ -287,21 +284,3 @@ def test_an_enrolment_token_serves_one_agent_until_the_boot_timeout():
     world.wait(70)
     with pytest.raises(Unauthorised):
         world.enrol(second)
-
-
-def test_passes_that_would_pile_up_in_one_process_become_one_later_reconcile():
-    world, turnstile = World().start("lab-cpu-1"), Turnstile()
-    world.wait(120, step=10)
-
-    def run(reconcile):
-        handle_work(
-            world.context,
-            WorkMessage(cluster="lab", reconcile=reconcile).model_dump_json().encode(),
-            turnstile=turnstile,
-        )
-
-    world.interrupt("store.scan", lambda: [run(reconcile) for reconcile in (False, True, False)])
-    world.calls.clear()
-    run(False)
-    queued = [WorkMessage.model_validate_json(each.body).reconcile for each in world.queues.receive("work", 9)]
-    assert (queued, "cloud.vms_in" in world.calls) == ([True], False)

@@ -23,7 +23,7 @@ from nodetide.core.scale_sets import launch
 from nodetide.core.state import Backlog
 from nodetide.head.slurm.no_requeue import NoRequeue
 from nodetide.model.records.history import WatchedGroups
-from nodetide.sim.memory import MemoryStore
+from nodetide.sim.memory_store import MemoryStore
 from nodetide.sim.trial.prologs import ModelPrologs
 from nodetide.sim.trial.run import run_seed
 from nodetide.sim.trial.slurm import Controller

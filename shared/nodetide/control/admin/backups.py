@@ -88,7 +88,8 @@ def _store(context: Context, table: Table) -> Store:
 
 def _add(store: Store, partition: str, new: Sequence[Row]) -> int:
     """A backup's rows are neighbours, so one read tells which of them are there."""
-    present = store.read(partition, [row.key for row in new])
+    keys = sorted(row.key for row in new)
+    present = {row.key for row in store.between(partition, keys[0], keys[-1])} if keys else set()
     return add_missing(store, partition, [row for row in new if row.key not in present])
 
 

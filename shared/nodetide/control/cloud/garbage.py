@@ -65,8 +65,6 @@ def sort_unrecorded(records: ClusterRecords, listed: Sequence[Vm]) -> tuple[list
     listed = [vm for vm in listed if vm.status != "deleting"]
     ours = [vm for vm in listed if is_ours(records.context, records.name, vm) and not vm.scale_set]
     late, unknown = _sort_instances(records, listed)
-    # Read again: a VM may have been planned and created since these rows were read.
-    records.forget()
     unrecorded = set(_unrecorded(records, [vm.name for vm in ours]))
     unknown += [vm for vm in ours if vm.name in unrecorded]
     gone = _deletable(records, [vm.name for vm in unknown])
@@ -117,13 +115,10 @@ def _sort_instances(records: ClusterRecords, listed: Sequence[Vm]) -> tuple[list
     late = [vm for vm, name in members.values() if known.has_ended(name)]
     unknown = [vm for vm, name in members.values() if name not in known.living and not known.has_ended(name)]
     if unknown := [vm for vm in unknown if is_ours(records.context, records.name, vm)]:
-        records.forget()
         adopted = {machine.instance for node in records.scan(rows.NODES, Node) for machine in node.machines}
         unknown = [vm for vm in unknown if vm.name not in adopted]
     bound = {vm: members[name][0] for name, vm in known.machines().items() if name in members}
-    if unrecorded := _unrecorded(records, bound):
-        records.forget()
-        unrecorded = _unrecorded(records, unrecorded)
+    unrecorded = _unrecorded(records, bound)
     gone = _deletable(records, unrecorded)
     return late + [bound[vm] for vm in sorted(gone)], unknown + [bound[vm] for vm in unrecorded if vm not in gone]
 
@@ -179,9 +174,12 @@ def _spent_groupings(records: ClusterRecords, ours: Sequence[Part]) -> list[Part
 
 def _unrecorded(records: ClusterRecords, vms: Collection[str]) -> list[str]:
     """A row that cannot be read is taken to have its node's VM."""
-    nodes = records.nodes(map(node_of, vms)).values()
-    recorded, quarantined = {machine.vm for node in nodes for machine in node.machines}, records.quarantined()
-    return [vm for vm in vms if vm not in recorded and node_of(vm) not in quarantined]
+    # The second reading is for a VM that has been planned and created since its node's row was read.
+    for read in (records.nodes, records.fresh_nodes):
+        recorded = {machine.vm for node in read([*map(node_of, vms)]).values() for machine in node.machines}
+        quarantined = records.quarantined()
+        vms = [vm for vm in vms if vm not in recorded and node_of(vm) not in quarantined]
+    return list(vms)
 
 
 def _deletable(records: ClusterRecords, vms: Collection[str]) -> set[str]:

@@ -1,57 +1,125 @@
-"""Asks Azure about a cluster's VMs: one list per resource group, and point reads only where that falls short."""
+"""Asks Azure about a cluster's VMs: one list per resource group, and point reads only where that falls short.
 
-from collections.abc import Sequence
-from dataclasses import dataclass, replace
-from datetime import datetime
+A list is compared with the index, so that only the nodes whose VMs are not as expected have their rows read.
+"""
+
+from collections.abc import Collection, Iterable, Mapping, Sequence
+from dataclasses import dataclass, field, replace
+from datetime import datetime, timedelta
+from math import ceil
+from random import Random
 
 from nodetide.control.cloud.groups import watched_groups
 from nodetide.control.cloud.scale_sets import SetMaintenance
-from nodetide.control.cloud.vm_spec import group_of, groups_of
+from nodetide.control.cloud.vm_spec import group_of
 from nodetide.control.engine.executor import Executor
+from nodetide.control.engine.index import Worklist, stored_index
 from nodetide.control.ports import Group, Vm
 from nodetide.core.facts import Observation
+from nodetide.core.index.entries import Label, set_label
+from nodetide.core.index.selection import SAMPLE, by_pool
 from nodetide.core.machines.lifecycle import may_still_land
 from nodetide.core.machines.observe import needs_point_read
+from nodetide.core.state import State
+from nodetide.model.names import node_of
+from nodetide.model.records.index import NodeIndex
 from nodetide.model.records.nodes import Machine, MachineState
 from nodetide.model.records.scale_sets import ScaleSet
 
+VMS_PER_PAGE = 100
 _IN_AZURES_HANDS = (MachineState.LAUNCHING, MachineState.BOOTING, MachineState.DELETING)
-# In a large cluster, a list of all takes more calls than a look at each of so few.
-_FEW = 8
+# Half of the 300 pages a minute that Compute allows a subscription.
+_PAUSE_PER_PAGE = timedelta(seconds=0.4)
+# Azure's buckets allow no more calls at once.
+_MOST_IN_DOUBT = 200
+
+Lists = Mapping[Group, list[Vm] | None]
 
 
 @dataclass(frozen=True)
 class Observed:
     observations: dict[str, Observation]
-    # The VMs of each group that was listed, or None where the list could not be had.
-    lists: dict[Group, list[Vm] | None]
     # A set is being created or deleted.
-    has_moving_set: bool = False
-    # Every group was listed, for a full reconcile.
-    is_whole: bool = False
-
-    @property
-    def is_creating(self) -> bool:
-        return any(observation.status == "creating" for observation in self.observations.values())
+    has_moving_set: bool
+    is_creating: bool
+    # The VMs of each group that was listed, or None where the list could not be had.
+    lists: Lists = field(default_factory=dict)
 
 
-def observe(executor: Executor, machines: Sequence[Machine], sets: Sequence[ScaleSet], is_full: bool) -> Observed:
-    """The machines were read after the sets."""
-    calls, spec, maintenance = executor.calls, executor.records.cluster().spec, SetMaintenance(executor, sets, machines)
-    groups = {group_of(machine) for machine in _watched(machines, is_full)} | maintenance.groups_to_list()
+def observe(executor: Executor, worklist: Worklist, must_list: bool) -> Observed:
+    """Adds to the worklist the nodes about which Azure has news."""
+    index, ledger, now = worklist.index(), executor.records.state().ledger, executor.context.runtime.now()
+    in_motion = index.having(Label.VM_BOOTING, Label.VM_DELETING)
+    pages = ceil((ledger.nodes + len(index.having(Label.VM_DELETING))) / VMS_PER_PAGE)
+    is_few = len(in_motion) <= max(SAMPLE, pages - 1)
+    worklist.add(in_motion if is_few else in_motion & index.having(Label.OTHER_GROUP))
+    machines = _machines_of(executor, worklist.nodes)
+    watched = _watched(machines)
+    has_moving_set = index.has_moving_set or bool(index.having(Label.AWAITS_INSTANCE))
+    has_moving_set |= any(m.scale_set and set_label(m.scale_set) not in index.labels for m in machines)
+    # In a large cluster, a list of all takes more calls than a look at each of a few.
+    wants_list = has_moving_set or not is_few or len(watched) >= max(pages, 1)
+    if must_list or worklist.is_scan or (wants_list and _may_list(executor, worklist, pages)):
+        return _observe_lists(executor, worklist, must_list or worklist.is_scan)
+    if wants_list:
+        # The rest can wait for the next list.
+        watched = [m for m in watched if m.missing_since or m.state is MachineState.LAUNCHING]
+    seen = _look_at(executor, [m for m in watched if m.landed_at or needs_point_read(m, None, now)], now)
+    return Observed(seen, has_moving_set, any(each.status == "creating" for each in seen.values()))
+
+
+def vms_by_node(lists: Lists, sets: Iterable[ScaleSet]) -> list[tuple[str, Vm]]:
+    """By name, and not by tags, which a VM may have lost."""
+    bound = {name: vm for found in sets for name, vm in found.instances.items()}
+    return [(node_of(bound.get(vm.name, vm.name)), vm) for vms in lists.values() for vm in vms or []]
+
+
+def in_service(index: NodeIndex) -> set[str]:
+    """The nodes that have a VM, in the group that the cluster file names."""
+    return index.having("busy", "idle", "unhealthy", "draining", "kept") - index.having(Label.OTHER_GROUP)
+
+
+def _may_list(executor: Executor, worklist: Worklist, pages: int) -> bool:
+    now = executor.context.runtime.now()
+    until = now + (pages - 1) * _PAUSE_PER_PAGE
+
+    def claimed(index: NodeIndex) -> NodeIndex:
+        is_free = index.no_list_before is None or now >= index.no_list_before
+        return index.model_copy(update={"no_list_before": until}) if is_free else index
+
+    return pages <= 1 or (
+        stored_index(executor.records).no_list_before != until == worklist.change(claimed).no_list_before
+    )
+
+
+def _observe_lists(executor: Executor, worklist: Worklist, is_whole: bool) -> Observed:
+    calls, records, index = executor.calls, executor.records, worklist.index()
+    state, machines = records.state(), _machines_of(executor, worklist.nodes)
+    spec, maintenance = state.cluster.spec, SetMaintenance(executor, worklist, index, machines)
+    watched = _watched(machines, worklist.nodes if worklist.is_scan else ())
+    moving = by_pool(state, index.having(Label.VM_BOOTING, Label.VM_DELETING) - index.having(Label.OTHER_GROUP))
+    groups = {*map(group_of, watched), *maintenance.groups_to_list()}
+    groups |= {group_of(spec.placement(pool)) for pool in spec.pools if is_whole or pool in moving}
+    if worklist.is_scan:
+        groups |= watched_groups(executor.context, spec.name)
     asked_at = executor.context.runtime.now()
-    if is_full:
-        groups |= groups_of(spec) | watched_groups(executor.context, spec.name)
     lists = {group: calls.vms_in(group) for group in sorted(groups)}
     maintenance.tend(lists, asked_at)
 
-    listed = {vm.name: vm for found in lists.values() for vm in found or []}
-    watched = _watched(machines, is_full)
-    if is_full:
+    if is_whole and state.ledger.nodes:
         # The agent of a stopped VM says nothing, and a group's list gives no power state.
-        for subscription in sorted({machine.subscription for machine in watched}):
-            for name in calls.stopped_vms(subscription) & listed.keys():
-                listed[name] = replace(listed[name], status="stopped")
+        stopped = set[str]().union(*map(calls.stopped_vms, sorted({g.subscription for g, vms in lists.items() if vms})))
+        lists = {
+            g: vms and [replace(vm, status="stopped") if vm.name in stopped else vm for vm in vms]
+            for g, vms in lists.items()
+        }
+    by_node = vms_by_node(lists, maintenance.sets)
+    in_doubt = worklist.nodes if worklist.is_scan else _in_doubt(state, index, lists, by_node, asked_at)
+    in_doubt = {*in_doubt, *maintenance.nodes_of_vanished_sets()}
+    worklist.add(in_doubt)
+    watched = _watched(_machines_of(executor, worklist.nodes), in_doubt)
+
+    listed = {vm.name: vm for _, vm in by_node}
     observations = {
         m.vm: calls.observation_of(m, listed[m.name_in_azure], asked_at) for m in watched if m.name_in_azure in listed
     }
@@ -61,26 +129,41 @@ def observe(executor: Executor, machines: Sequence[Machine], sets: Sequence[Scal
     for machine in unclear:
         observations.pop(machine.vm, None)
     observations |= maintenance.observations | _shared_shortages(executor, failed)
-    unclear = [machine for machine in unclear if machine.vm not in observations]
-    return Observed(
-        observations | _look_at(executor, unclear, asked_at),
-        lists,
-        maintenance.is_filling or bool(maintenance.leaving),
-        is_full,
-    )
+    observations |= _look_at(executor, [machine for machine in unclear if machine.vm not in observations], asked_at)
+    creating = {node for node, vm in by_node if vm.status == "creating"}
+    is_creating = bool(creating & index.having("booting")) or any(o.status == "creating" for o in observations.values())
+    return Observed(observations, maintenance.is_moving, is_creating, lists)
 
 
-def observe_a_few(executor: Executor, machines: Sequence[Machine]) -> Observed | None:
-    """None if they are too many, or one of them needs a list."""
-    watched, now = _watched(machines, is_full=False), executor.context.runtime.now()
-    if len(watched) > _FEW or any(machine.scale_set for machine in machines):
-        return None
-    return Observed(_look_at(executor, [m for m in watched if m.landed_at or needs_point_read(m, None, now)], now), {})
+def _in_doubt(state: State, index: NodeIndex, lists: Lists, by_node: list[tuple[str, Vm]], now: datetime) -> set[str]:
+    """The nodes whose VMs the lists do not show as the index has them."""
+
+    def with_status(*statuses: str) -> set[str]:
+        return {node for node, vm in by_node if vm.status in statuses}
+
+    spec, staying = state.cluster.spec, with_status("creating", "present", "failed", "stopped")
+    asked = [pool for pool in spec.pools if group_of(spec.placement(pool)) in lists]
+    unlisted = [pool for pool in asked if lists[group_of(spec.placement(pool))] is None]
+    # Without a list, those in motion are read one by one.
+    pools = by_pool(state, in_service(index) - staying)
+    missing = {name for pool in asked if pool not in unlisted for name in pools.get(pool, [])}
+    missing |= index.having(Label.VM_BOOTING) - staying
+    missing |= index.having(Label.VM_DELETING) - with_status("deleting")
+    missing |= with_status("stopped") & index.having("busy", "idle", "unhealthy", "draining")
+    # Others are taken next time, so that none waits for ever behind those that stay in doubt.
+    some = Random(now.timestamp()).sample(sorted(missing), min(len(missing), _MOST_IN_DOUBT))
+    failed = with_status("failed") & index.having("booting")
+    return failed.union(some, index.having(Label.AWAITS_DELETION) & staying)
 
 
-def _watched(machines: Sequence[Machine], is_full: bool) -> list[Machine]:
+def _machines_of(executor: Executor, names: Collection[str]) -> list[Machine]:
+    machines = (machine for node in executor.records.last_seen(sorted(names)) for machine in node.machines)
+    return [machine for machine in machines if machine.state is not MachineState.GONE]
+
+
+def _watched(machines: Sequence[Machine], in_doubt: Collection[str] = ()) -> list[Machine]:
     named = (machine for machine in machines if not machine.awaits_instance)
-    return [m for m in named if m.state in _IN_AZURES_HANDS or m.missing_since or (is_full and m.landed_at)]
+    return [m for m in named if m.state in _IN_AZURES_HANDS or m.missing_since or (m.node in in_doubt and m.landed_at)]
 
 
 def _look_at(executor: Executor, machines: list[Machine], now: datetime) -> dict[str, Observation]:

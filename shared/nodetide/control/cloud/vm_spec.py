@@ -7,7 +7,7 @@ from collections.abc import Mapping
 from nodetide.control.context import Context
 from nodetide.control.ports import CloudError, Group, Grouping, NewVm, Part, PartKind, Vm
 from nodetide.core.capacity.offerings import facts_of
-from nodetide.model.config.cluster import ClusterSpec
+from nodetide.model.config.cluster import ClusterSpec, Placement
 from nodetide.model.keys import derive_key
 from nodetide.model.records.cluster import Cluster
 from nodetide.model.records.nodes import Machine
@@ -27,12 +27,12 @@ def is_ours(context: Context, cluster: str, found: Vm | Part) -> bool:
     return found.tags.get(DEPLOYMENT_TAG) == context.deployment and found.tags.get(CLUSTER_TAG) == cluster
 
 
-def group_of(machine: Machine | Batch) -> Group:
-    return Group(machine.subscription, machine.resource_group)
+def group_of(place: Machine | Batch | Placement) -> Group:
+    return Group(place.subscription, place.resource_group)
 
 
 def groups_of(spec: ClusterSpec) -> set[Group]:
-    return {Group(place.subscription, place.resource_group) for place in map(spec.placement, spec.pools)}
+    return {group_of(spec.placement(pool)) for pool in spec.pools}
 
 
 def listed_in(context: Context, group: Group) -> list[Vm]:

@@ -1,16 +1,19 @@
-"""Between two full reconciles, lists a cluster's VMs every ten seconds, so that one which vanishes is soon missed."""
+"""Lists a cluster's VMs every ten seconds, so that one which vanishes is missed before the timer's next reconcile."""
 
 from math import ceil
 
-from nodetide.control.cloud.garbage import KnownSets
+from nodetide.control.cloud.observe import VMS_PER_PAGE, in_service, vms_by_node
 from nodetide.control.cloud.vm_spec import groups_of, set_of
 from nodetide.control.engine.executor import Executor
+from nodetide.control.engine.index import stored_index
 from nodetide.model.messages.work import WorkMessage
-from nodetide.model.names import WORK_QUEUE, node_of
+from nodetide.model.names import WORK_QUEUE
+from nodetide.model.records import rows
+from nodetide.model.records.scale_sets import ScaleSet
 
 _DELAYS = (10, 20, 30, 40, 50)
 # Five looks of 30 pages take half of the 300 lists a minute that Compute allows a subscription.
-_PAGES_FOR_ALL_CLUSTERS, _VMS_PER_PAGE = 30, 100
+_PAGES_FOR_ALL_CLUSTERS = 30
 
 
 def pages_for_each(clusters: int) -> int:
@@ -27,23 +30,15 @@ def arrange_watch(executor: Executor, pages: int) -> None:
 def misses_a_vm(executor: Executor, pages: int) -> bool:
     """Reads no node's row."""
     records, state = executor.records, executor.records.state()
-    expected = set[str]().union(*(pool.occupied for pool in state.ledger.pools.values()))
-    groups = groups_of(state.cluster.spec)
-    if not expected or max(ceil(len(expected) / _VMS_PER_PAGE), len(groups)) > pages:
+    occupied = set[str]().union(*(pool.occupied for pool in state.ledger.pools.values()))
+    expected, groups = in_service(stored_index(records)) & occupied, groups_of(state.cluster.spec)
+    if not expected or max(ceil(len(occupied) / VMS_PER_PAGE), len(groups)) > pages:
         return False
-    # A machine that is starting may have no VM yet.
-    expected = expected.difference(*(request.starting for request in records.running_requests()))
-    lists = [executor.calls.vms_in(group) for group in sorted(groups)]
-    if None in lists:
+    lists = {group: executor.calls.vms_in(group) for group in sorted(groups)}
+    if None in lists.values():
         return False
-    vms = [vm for listed in lists for vm in listed or [] if vm.status != "deleting"]
-    # By name, or a VM that has lost its tags would start a full reconcile each time.
-    expected -= {node_of(vm.name) for vm in vms} | state.ledger.quarantined
-    instances = [vm for vm in vms if vm.scale_set and set_of(records.name, vm.scale_set)]
-    if not (expected and instances):
-        return bool(expected)
-    known = KnownSets(records)
-    machines = known.machines()
-    expected -= {node_of(machines[vm.name]) for vm in instances if vm.name in machines}
+    instances = [vm for vms in lists.values() for vm in vms or [] if set_of(records.name, vm.scale_set or "")]
+    sets = {found.name: found for found in (records.scan(rows.SCALE_SETS, ScaleSet) if instances else [])}
+    expected -= {node for node, vm in vms_by_node(lists, sets.values()) if vm.status != "deleting"}
     # Those that a restore adopted have no set's record to name their nodes.
-    return len(expected) > sum(vm.scale_set not in known.living for vm in instances)
+    return len(expected) > sum(vm.scale_set not in sets and vm.status != "deleting" for vm in instances)

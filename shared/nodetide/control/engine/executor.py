@@ -1,6 +1,6 @@
 """Tells facts to one cluster's records, and carries out what follows from them."""
 
-from collections.abc import Iterable, Sequence
+from collections.abc import Iterable, Sequence, Set
 from dataclasses import replace
 from datetime import timedelta
 from math import ceil
@@ -14,7 +14,7 @@ from nodetide.control.engine.store import ClusterRecords
 from nodetide.control.telemetry import traceparent
 from nodetide.core import actions, facts
 from nodetide.core.capacity.offerings import region_of
-from nodetide.core.pacing import SHORTEST_PAUSE
+from nodetide.core.index.entries import SHORTEST_PAUSE
 from nodetide.core.scale_sets.bulk import MOST_IN_A_SET
 from nodetide.model.messages.replies import Reply
 from nodetide.model.names import node_of, pool_of
@@ -56,14 +56,14 @@ class Executor:
             if (usages := self.calls.quotas(*region.split("/"))) is not None:
                 self._act(self.records.apply(facts.QuotasRead(region=region, asked_at=now, usages=usages)).actions)
 
-    def advance(self, key: str) -> None:
-        """Take a request as far as it can go now."""
+    def advance(self, key: str, among: Set[str] | None = None) -> None:
+        """Take a request as far as it can go now: for all its nodes, or for those `among` these."""
         # A second round releases the earlier nodes of an all-or-nothing request that failed on a later one,
         # or starts the nodes that a mix has gained.
         for _ in range(2):
             request = self.records.request(key)
             names = request.open_nodes if request else set()
-            for stretch in facts.batches(names, MOST_IN_A_SET):
+            for stretch in facts.batches(names if among is None else names & among, MOST_IN_A_SET):
                 # The first few go ahead while the rest are planned. An error of theirs spares planning those.
                 ahead = _VANGUARD if request and len(request.queued) == request.asked > facts.MAX_NODES_PER_FACT else 0
                 for part in (stretch[:ahead], stretch[ahead:]):
@@ -75,15 +75,16 @@ class Executor:
             request = self.records.request(key)
             if not (request and (request.undoing or request.queued - names)):
                 return
+            among = None if request.undoing else request.queued - names
 
     def launch(self, names: Sequence[str], may_wait: bool = False) -> None:
         for fact in self.launcher.launches(names, may_wait):
             self.tell(fact)
 
-    def finish(self, reconcile_in: float | None = SHORTEST_PAUSE, focused: bool = False) -> None:
+    def finish(self, reconcile_in: float | None = SHORTEST_PAUSE) -> None:
         """Arrange the next reconcile, and tell the head if there is news for it."""
         if reconcile_in is not None:
-            schedule_reconcile(self.records, ceil(reconcile_in), focused)
+            schedule_reconcile(self.records, ceil(reconcile_in))
         if self.wants_snapshot:
             send_reply(self.records, Reply(wants_snapshot=True))
 

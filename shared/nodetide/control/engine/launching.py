@@ -15,7 +15,7 @@ from nodetide.model.records.nodes import Machine
 from nodetide.model.records.scale_sets import Batch
 
 # Few enough that every call starts well inside its lease.
-_LAUNCHES_PER_LEASE = 24
+LAUNCHES_PER_LEASE = 24
 # The host ends a function after five minutes. What is left then goes to the next reconcile.
 _TIME_BUDGET = timedelta(minutes=2)
 
@@ -47,8 +47,8 @@ class Launcher:
                     gathered.update(machine.vm for machine in machines)
                     yield from self._gather(machines)
                 continue
-            allowed = self._calls.may_create(due[:_LAUNCHES_PER_LEASE])
-            is_throttled = len(allowed) < len(due[:_LAUNCHES_PER_LEASE])
+            allowed = self._calls.may_create(due[:LAUNCHES_PER_LEASE])
+            is_throttled = len(allowed) < len(due[:LAUNCHES_PER_LEASE])
             self.awaits_tokens |= is_throttled
             if allowed:
                 tried.update(machine.vm for machine in allowed)

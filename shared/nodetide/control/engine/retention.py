@@ -1,5 +1,6 @@
 """Removing rows that have served their purpose."""
 
+from collections.abc import Iterable
 from contextlib import suppress
 from datetime import datetime, timedelta
 
@@ -15,10 +16,16 @@ from nodetide.model.records.requests import Request
 _KEEP_FOR = MAX_EVENT_AGE + MAX_CLOCK_LEAD + timedelta(minutes=5)
 
 
-def remove_expired(records: ClusterRecords, now: datetime) -> None:
-    cutoff = now - _KEEP_FOR
-    keys = [rows.FINISHED + r.key for r in records.scan(rows.FINISHED, Request) if r.created_at < cutoff]
-    keys += [rows.node_key(node.name) for node in records.scan(rows.NODES, Node) if _is_spent(node, cutoff)]
+def remove_old_requests(records: ClusterRecords, now: datetime) -> None:
+    found = records.context.store.scan(records.name, rows.FINISHED)
+    old = [row for row in found if (request := row.open_if_sound(Request)) and request.created_at < now - _KEEP_FOR]
+    with suppress(Conflict):
+        for batch in in_transactions(old):
+            records.context.store.commit(records.name, [], batch)
+
+
+def remove_spent_nodes(records: ClusterRecords, nodes: Iterable[Node], now: datetime) -> None:
+    keys = [rows.node_key(node.name) for node in nodes if _is_spent(node, now - _KEEP_FOR)]
     # A row that has just changed is in use again. The others go next time.
     with suppress(Conflict):
         for batch in in_transactions(keys):

@@ -1,5 +1,6 @@
 """The messages that an invocation sends: replies to the head node, and the next reconcile to itself."""
 
+from contextlib import suppress
 from datetime import timedelta
 
 from nodetide.control.engine.store import ClusterRecords
@@ -27,16 +28,13 @@ def send_reply(records: ClusterRecords, reply: Reply) -> None:
         records.context.queues.send(reply_queue(records.name), message, lifetime=_REPLY_LIFETIME)
 
 
-def schedule_reconcile(records: ClusterRecords, delay: int, focused: bool) -> None:
+def schedule_reconcile(records: ClusterRecords, delay: int) -> None:
     # Each reconcile arranges the next. Skipping when one is already coming keeps such chains from multiplying.
-    coming = records.get(rows.NEXT_RECONCILE, NextReconcile)
+    coming = records.get(rows.NEXT_RECONCILE, NextReconcile, afresh=True)
     now = records.context.runtime.now()
     due_at = now + timedelta(seconds=delay)
-    if coming and now < coming.due_at <= due_at and (focused or not coming.is_focused):
+    if coming and now < coming.due_at <= due_at:
         return
-    message = WorkMessage(cluster=records.name, focused=focused)
-    records.context.queues.send(WORK_QUEUE, message.model_dump_json(), delay=delay)
-    try:
-        records.write({rows.NEXT_RECONCILE: NextReconcile(due_at=due_at, is_focused=focused)})
-    except Conflict:
-        records.forget()
+    records.context.queues.send(WORK_QUEUE, WorkMessage(cluster=records.name).model_dump_json(), delay=delay)
+    with suppress(Conflict):
+        records.write({rows.NEXT_RECONCILE: NextReconcile(due_at=due_at)})

@@ -2,9 +2,10 @@
 
 Rows are kept between steps, since an ETag guards every write. They are read in a fixed order: ledger, request,
 nodes. So a request is never newer than the nodes it is judged by, and a ledger that is older fails to commit.
+Where the ledger or a request was read again, so are the nodes on which a change to it would rest.
 """
 
-from collections.abc import Callable, Iterable, Sequence
+from collections.abc import Callable, Collection, Iterable, Sequence
 from contextlib import suppress
 from dataclasses import replace
 from datetime import datetime, timedelta
@@ -27,6 +28,8 @@ from nodetide.model.hostlist_syntax import shortened
 from nodetide.model.names import is_name, pool_of
 from nodetide.model.records import rows
 from nodetide.model.records.cluster import Canary, Cluster, Head, Orphans
+from nodetide.model.records.hosts import HostChanges, HostList, host_changes
+from nodetide.model.records.index import Changed, NodeIndex
 from nodetide.model.records.ledger import Ledger
 from nodetide.model.records.nodes import Node
 from nodetide.model.records.requests import Request
@@ -35,7 +38,10 @@ from nodetide.model.records.scale_sets import ScaleSet
 
 _ATTEMPTS = 40
 # One of these that cannot be read is written anew.
-_DISPOSABLE = (rows.HEAD, rows.NEXT_RECONCILE, rows.TURN, rows.ORPHANS)
+_DISPOSABLE = (rows.HEAD, rows.NEXT_RECONCILE, rows.INDEX, rows.ORPHANS, rows.HOSTS)
+_SHARED = (Cluster, Ledger, Head, Request, ScaleSet, NodeIndex, HostList)
+# In case the store has named the wrong row as the cause.
+_CONFLICTS_BEFORE_REREADING = 3
 # The batches of one fact share a look at the queue.
 _BACKLOG_KEEPS = timedelta(seconds=2)
 
@@ -57,10 +63,10 @@ class UnknownCluster(NotFound):
         super().__init__(f"Unknown cluster {name[:60]!r}. See `nodetide cluster list`, or apply its file first.")
 
 
-@lru_cache(64)
-def _cluster_in(row: Row) -> Cluster:
-    """Every invocation reads this row, which seldom changes and is the slowest to check."""
-    return row.open(Cluster)
+@lru_cache(32)
+def _opened_once(row: Row, shape: type[BaseModel]) -> BaseModel:
+    """Many invocations read the same version of a row that is not a node's, and it may list thousands of nodes."""
+    return row.open(shape)
 
 
 class ClusterRecords:
@@ -73,6 +79,9 @@ class ClusterRecords:
         self._known: dict[str, _Version | None] = {}
         # Outlasts `forget`, so that a row which is read again unchanged is not parsed and held a second time.
         self._opened: dict[str, _Version] = {}
+        # The keys of the nodes that were read before the ledger or a request that is known now.
+        self._older: set[str] = set()
+        self._conflicts = 0
         # Why each row cannot be read, of those that were tried.
         self.unreadable: dict[str, str] = {}
         self._canary: Row | None = None
@@ -103,6 +112,15 @@ class ClusterRecords:
         keys = [rows.node_key(name) for name in names if pool_of(self.name, name)]
         return {node.name: node for node in self._get_all(keys, Node)}
 
+    def fresh_nodes(self, names: Collection[str]) -> dict[str, Node]:
+        self._drop(map(rows.node_key, names))
+        return self.nodes(names)
+
+    def last_seen(self, names: Iterable[str]) -> list[Node]:
+        """Reads nothing, however long ago that was."""
+        versions = (self._opened.get(rows.node_key(name)) for name in names)
+        return [version.record for version in versions if version and isinstance(version.record, Node)]
+
     def quarantined(self) -> frozenset[str]:
         return rows.nodes_among(self.unreadable)
 
@@ -121,27 +139,27 @@ class ClusterRecords:
         return self._canary
 
     def whole_state(self) -> State:
-        self.state()
-        return self.state(node.name for node in self.scan(rows.NODES, Node))
+        state = self.state()
+        nodes = {node.name: node for node in self.scan(rows.NODES, Node) if pool_of(self.name, node.name)}
+        return replace(state, nodes=nodes, quarantined=self.quarantined())
 
     def request(self, key: str) -> Request | None:
         if rows.RUNNING + key not in self._known:
-            self._forget_nodes()
+            self._mark_nodes_older()
         return self.get(rows.RUNNING + key, Request) or self.get(rows.FINISHED + key, Request)
 
     def running_requests(self) -> list[Request]:
-        self._forget_nodes()
+        self._mark_nodes_older()
         return sorted(self.scan(rows.RUNNING, Request), key=lambda request: request.created_at)
 
     def apply(self, fact: Fact) -> Outcome:
         def attempt() -> Outcome:
-            state = self.state(fact.nodes, fact.request, fact.scale_set)
-            state = replace(state, canary=self.canary())
-            outcome = decide(state, fact, self.context.runtime.now())
-            if outcome.needs_backlog:
-                # An event that is handled from here on changes its node's ETag.
-                outcome = decide(replace(state, backlog=self._recent_backlog()), fact, self.context.runtime.now())
-            self._commit(outcome)
+            state, outcome = self._decide(fact)
+            unguarded = set(map(rows.node_key, fact.nodes)) - {rows.node_key(node.name) for node in outcome.nodes}
+            if (outcome.ledger or outcome.request or outcome.scale_set) and unguarded & self._older:
+                self._drop(unguarded & self._older)
+                state, outcome = self._decide(fact)
+            self._commit(state, outcome)
             note_changes(state, outcome)
             return outcome
 
@@ -152,21 +170,26 @@ class ClusterRecords:
             try:
                 return attempt()
             except Conflict:
-                self.forget()
+                self.forget_shared()
                 self.context.runtime.back_off(count)
         raise TooBusy(f"The records of {self.name} are too busy to change. Try again.")
 
-    def get(self, key: str, shape: type[RecordT]) -> RecordT | None:
+    def get(self, key: str, shape: type[RecordT], afresh: bool = False) -> RecordT | None:
+        self._drop([key] * afresh)
         found = next(iter(self._get_all([key], shape)), None)
         if found is None and key in self.unreadable:
             raise UnreadableRow(self.unreadable[key])
         return found
 
-    def scan(self, prefix: str, shape: type[RecordT], written_since: datetime | None = None) -> list[RecordT]:
+    def scan(self, prefix: str, shape: type[RecordT]) -> list[RecordT]:
         """Leaves out the rows that cannot be read."""
-        found = self.context.store.scan(self.name, prefix, written_since)
+        return [record for record in self.scan_by_key(prefix, shape).values() if record]
+
+    def scan_by_key(self, prefix: str, shape: type[RecordT]) -> dict[str, RecordT | None]:
+        found = self.context.store.scan(self.name, prefix)
         self._take(found, shape)
-        return self._get_all([row.key for row in found], shape)
+        records = {row.key: self._opened[row.key].record for row in found}
+        return {key: record if isinstance(record, shape) else None for key, record in records.items()}
 
     def write(self, put: dict[str, BaseModel], remove: Sequence[str] = ()) -> None:
         """Commit, on condition that each row is as this view last saw it."""
@@ -174,14 +197,38 @@ class ClusterRecords:
         removed = [Row(key, "", etag=self._etag(key)) for key in remove if self._etag(key)]
         if not written and not removed:
             return
-        etags = self.context.store.commit(self.name, list(written.values()), removed)
+        try:
+            etags = self.context.store.commit(self.name, list(written.values()), removed)
+        except Conflict as conflict:
+            self._conflicts += 1
+            if (conflict.key or rows.NODES).startswith(rows.NODES) or self._conflicts >= _CONFLICTS_BEFORE_REREADING:
+                self._drop([*put, *remove])
+                self._conflicts = 0
+            self.forget_shared()
+            raise
+        self._conflicts = 0
+        self._older.difference_update(put)
         for key, record in put.items():
             self._known[key] = self._opened[key] = _Version(etags[key], record)
-        self._known.update(dict.fromkeys(remove))
+        self._note_absent(remove)
 
     def forget(self) -> None:
         self._known.clear()
+        self.forget_shared()
+
+    def forget_shared(self) -> None:
+        """Every row but the nodes'."""
+        self._known = {key: entry for key, entry in self._known.items() if key.startswith(rows.NODES)}
         self._canary = None
+        self._mark_nodes_older()
+
+    def _decide(self, fact: Fact) -> tuple[State, Outcome]:
+        state = replace(self.state(fact.nodes, fact.request, fact.scale_set), canary=self.canary())
+        outcome = decide(state, fact, self.context.runtime.now())
+        if outcome.needs_backlog:
+            # An event that is handled from here on changes its node's ETag.
+            outcome = decide(replace(state, backlog=self._recent_backlog()), fact, self.context.runtime.now())
+        return state, outcome
 
     def _had_a_canary(self) -> bool:
         """The summary is in another table, and its format shows which release has been at work."""
@@ -196,7 +243,7 @@ class ClusterRecords:
             self._backlog = now, backlog_of(self.context, self.name)
         return self._backlog[1]
 
-    def _commit(self, outcome: Outcome) -> None:
+    def _commit(self, state: State, outcome: Outcome) -> None:
         put: dict[str, BaseModel] = {}
         remove = []
         if outcome.ledger:
@@ -213,12 +260,18 @@ class ClusterRecords:
                 if not (request.reason == OUTCOME_LOST and self.get(rows.FINISHED + request.key, Request)):
                     put[rows.FINISHED + request.key] = request
                 remove.append(rows.RUNNING + request.key)
-        self.write(put | {rows.node_key(node.name): node for node in outcome.nodes}, remove)
+        if outcome.nodes:
+            mark = self.context.runtime.unique_id()
+            put |= {rows.node_key(node.name): node for node in outcome.nodes}
+            put[rows.CHANGED + mark] = Changed(nodes={node.name for node in outcome.nodes})
+            if hosts := host_changes(state.nodes, outcome.nodes):
+                put[rows.HOST_CHANGES + mark] = HostChanges(hosts=hosts)
+        self.write(put, remove)
 
     def _get_all(self, keys: Sequence[str], shape: type[RecordT]) -> list[RecordT]:
         if missing := [key for key in keys if key not in self._known]:
             found = self.context.store.read(self.name, missing)
-            self._known.update(dict.fromkeys(missing))
+            self._note_absent([key for key in missing if key not in found])
             self._take(found.values(), shape)
         entries = (self._known[key] for key in keys)
         return [entry.record for entry in entries if entry and isinstance(entry.record, shape)]
@@ -228,13 +281,14 @@ class ClusterRecords:
             if row.key not in self._opened or self._opened[row.key].etag != row.etag:
                 self._opened[row.key] = _Version(row.etag, self._open(row, shape))
             self._known[row.key] = self._opened[row.key]
+            self._older.discard(row.key)
 
     def _open(self, row: Row, shape: type[BaseModel]) -> BaseModel | None:
         self.unreadable.pop(row.key, None)
         try:
-            return _cluster_in(row) if shape is Cluster else row.open(shape)
+            return _opened_once(row, shape) if shape in _SHARED else row.open(shape)
         except UnreadableRow as error:
-            if row.key not in _DISPOSABLE:
+            if not row.key.startswith(_DISPOSABLE):
                 self.unreadable[row.key] = str(error)
             return None
 
@@ -242,5 +296,15 @@ class ClusterRecords:
         entry = self._known.get(key)
         return entry.etag if entry else None
 
-    def _forget_nodes(self) -> None:
-        self._known = {key: entry for key, entry in self._known.items() if not key.startswith(rows.NODES)}
+    def _note_absent(self, keys: Sequence[str]) -> None:
+        for key in keys:
+            self._known[key] = None
+            self._opened.pop(key, None)
+            self._older.discard(key)
+
+    def _drop(self, keys: Iterable[str]) -> None:
+        for key in keys:
+            self._known.pop(key, None)
+
+    def _mark_nodes_older(self) -> None:
+        self._older = {key for key in self._known if key.startswith(rows.NODES)}

@@ -38,7 +38,7 @@ def machines_between(
     context, now = records.context, records.context.runtime.now()
     # The node rows first, so that a machine which moves to the history meanwhile is not missed.
     found = [machine for node in records.scan(rows.NODES, Node) for machine in node.machines]
-    found += rows.sound_records(context.history.scan(records.name, rows.MACHINES, since), Machine)
+    found += rows.sound_records(context.history.scan(records.name, rows.MACHINES), Machine)
     return [
         HistoryEntry(
             cluster=records.name,

@@ -31,7 +31,7 @@ def summary_of(records: ClusterRecords) -> ClusterSummary:
         scheduler=spec.scheduler,
         revision=state.cluster.revision,
         pools=list(spec.pools),
-        nodes=sum(len(pool.occupied) for pool in state.ledger.pools.values()),
+        nodes=state.ledger.nodes,
         deleting=state.cluster.deleting,
         paused=state.ledger.pause is not None,
     )
@@ -94,7 +94,8 @@ def request_views(records: ClusterRecords, with_finished: bool = True) -> list[R
     since = records.context.runtime.now() - _RECENT
     # Running ones first: one that finishes between the two reads is then seen twice, not missed.
     running = records.running_requests()
-    found = {r.key: r for r in running + (records.scan(rows.FINISHED, Request, since) if with_finished else [])}
+    finished = records.scan(rows.FINISHED, Request) if with_finished else []
+    found = {request.key: request for request in running + finished}
     recent = [request for request in found.values() if (request.finished_at or since) >= since]
     return [request_view(request) for request in sorted(recent, key=lambda request: request.created_at)]
 

@@ -2,6 +2,7 @@
 
 from functools import partial
 
+from nodetide.control.engine.index import stored_index
 from nodetide.control.engine.store import ClusterRecords
 from nodetide.control.ports import QueueUnreachable
 from nodetide.control.reports.queries import back_off_views
@@ -9,7 +10,7 @@ from nodetide.control.reports.summary import last_summary
 from nodetide.control.triggers.poison_messages import letters_by_sender
 from nodetide.core.capacity.back_off import is_breaker
 from nodetide.core.reports.problems import by_gravity, dead_letter_problem, outlook_of, problems_of
-from nodetide.core.reports.summary import summarise
+from nodetide.core.reports.summary import brought_up_to_date, summarise
 from nodetide.core.reports.usage import amount_of
 from nodetide.core.state import State
 from nodetide.model.api.status import Amount, PoolView, Problem, Status
@@ -18,25 +19,23 @@ from nodetide.model.patience import in_background
 from nodetide.model.reasons import Reason
 from nodetide.model.records.summary import Summary
 
-# A summary may be a second or two behind. Up to this many nodes, a fresh count is as quick.
-_MOST_COUNTED_AFRESH = 200
+# The index may be a second or two behind, and the last scan minutes. So few nodes are read instead.
+_MOST_COUNTED_AFRESH, _MOST_ROWS_READ = 200, 500
 _PATIENCE_WITH_QUEUES = 4
 
 
-def status_of(records: ClusterRecords, afresh: bool = False, sees_all: bool = False) -> Status:
+def status_of(records: ClusterRecords, sees_all: bool = False) -> Status:
     """Whoever `sees_all` is also told of the dead letters that belong to no cluster."""
     state, now = records.state(), records.context.runtime.now()
     spec, summary = state.cluster.spec, last_summary(records.context, records.name)
-    is_small = sum(len(pool.occupied) for pool in state.ledger.pools.values()) <= _MOST_COUNTED_AFRESH
-    counted_at = now
     if summary is None or summary.uid != state.cluster.uid:
         summary = summarise(records.whole_state(), None, now)[0]
-    elif afresh and is_small:
-        # The last reconcile's time stays, since it tells whether reconciles still run.
+    elif state.ledger.nodes <= _MOST_COUNTED_AFRESH and summary.rows <= _MOST_ROWS_READ:
+        # The last scan's time stays, since it tells whether reconciles still run.
         fresh = summarise(records.whole_state(), summary, now)[0]
         summary = fresh.model_copy(update={"taken_at": summary.taken_at})
     else:
-        counted_at = summary.taken_at
+        summary = brought_up_to_date(summary, state, stored_index(records))
     problems = problems_of(state, summary, records.orphans().vms, now) + _of_letters(records, sees_all)
     return Status(
         name=spec.name,
@@ -52,15 +51,15 @@ def status_of(records: ClusterRecords, afresh: bool = False, sees_all: bool = Fa
         deleting=state.cluster.deleting,
         has_head=spec.head_decides or spec.head_packs,
         head_heard_at=state.head.heard_at if state.head else None,
-        counted_at=counted_at,
+        counted_at=now,
         now=now,
     )
 
 
 def checked_status_of(records: ClusterRecords, sees_all: bool) -> Status:
-    """Afresh, and with a look at the queues, which the rows would show to be away only after minutes."""
+    """With a look at the queues, which the rows would show to be away only after minutes."""
     probe = in_background(partial(records.context.queues.is_empty, WORK_QUEUE))
-    status = status_of(records, afresh=True, sees_all=sees_all)
+    status = status_of(records, sees_all=sees_all)
     try:
         probe.result(_PATIENCE_WITH_QUEUES)
     except (TimeoutError, QueueUnreachable) as error:

@@ -1,16 +1,19 @@
-"""Each reconcile leaves a summary, with the node time since the last. One ETag sees that none is counted twice."""
+"""Each scan leaves a summary, with the node time since the last. One ETag sees that none is counted twice."""
 
 import logging
+from contextlib import suppress
 from datetime import datetime
 
 from nodetide.control.context import Context
+from nodetide.control.engine.store import ClusterRecords
 from nodetide.control.ports import Conflict
 from nodetide.control.reports.gauges import note_summary
-from nodetide.core.reports.summary import summarise
+from nodetide.core.reports.summary import brought_up_to_date, summarise
 from nodetide.core.reports.usage import HOUR, floor
 from nodetide.core.state import State
 from nodetide.model.errors import OperationFailed
 from nodetide.model.records import rows
+from nodetide.model.records.index import NodeIndex
 from nodetide.model.records.summary import Hour, Summary
 
 log = logging.getLogger(__name__)
@@ -43,8 +46,14 @@ def keep_summary(context: Context, state: State, read_at: datetime) -> datetime 
         # Scaling must go on. The next summary counts this time too.
         log.warning("No summary of %s could be kept: %s", name, error)
         return None
-    note_summary(name, list(state.cluster.spec.pools), summary)
     return summary.metered_until
+
+
+def note_counts(records: ClusterRecords, index: NodeIndex) -> None:
+    state = records.state()
+    with suppress(OperationFailed):
+        if summary := last_summary(records.context, records.name):
+            note_summary(records.name, list(state.cluster.spec.pools), brought_up_to_date(summary, state, index))
 
 
 def metered_clusters(context: Context) -> list[str]:

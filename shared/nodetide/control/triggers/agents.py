@@ -18,7 +18,7 @@ from nodetide.core.machines.agents import verdict_on
 from nodetide.model.api.views import Claim, Enrolment, InstanceSlot, Report, Verdict
 from nodetide.model.names import is_name, node_of
 from nodetide.model.records import rows
-from nodetide.model.records.nodes import Machine, MachineState, Node
+from nodetide.model.records.nodes import Machine, Node
 from nodetide.model.records.scale_sets import ScaleSet
 from nodetide.node.agent.plan import BootstrapConfig
 
@@ -106,7 +106,7 @@ class AgentCall:
         with self._span("agent report", status=report.status):
             self._executor.tell(AgentReported(nodes=[self._node], vm=self._vm, report=report))
         if self._executor.has_changed_rows:
-            self._executor.finish(focused=report.status == "ready" and self._machine().state is MachineState.READY)
+            self._executor.finish()
         return verdict_on(self._machine(), report)
 
     def _span(self, name: str, **more: str) -> AbstractContextManager[None]:

@@ -3,26 +3,27 @@
 import json
 
 from nodetide.control.admin.encrypted_files import EncryptedFiles
-from nodetide.control.context import SharedScan
+from nodetide.control.engine.hosts import enrolled_hosts
 from nodetide.control.engine.store import ClusterRecords
 from nodetide.control.ports import Conflict
 from nodetide.model.config.cluster import ClusterSpec
+from nodetide.model.hostlist import in_order
 from nodetide.model.keys import derive_key
-from nodetide.model.records import rows
-from nodetide.model.records.nodes import Machine, Node
+from nodetide.model.records.hosts import Host, host_of
+from nodetide.model.records.nodes import Machine
 from nodetide.node.agent.peers import seal_of
 from nodetide.node.agent.plan import BootstrapConfig, File, HostEntry
 
 
 def host_entries(records: ClusterRecords) -> list[HostEntry]:
-    spec = records.cluster().spec
-    return [_host_entry(spec, machine) for machine in _enrolled(records)]
+    spec, hosts = records.cluster().spec, {host.node: host for host in enrolled_hosts(records).values()}
+    return [_host_entry(spec, hosts[node]) for node in in_order(hosts)]
 
 
 def bootstrap_config_for(records: ClusterRecords, machine: Machine) -> BootstrapConfig:
     context, spec, now = records.context, records.cluster().spec, records.context.runtime.now()
-    entry = json.dumps(_host_entry(spec, machine))
-    others = [other for other in _enrolled_by_now(records) if other.vm != machine.vm]
+    entry = json.dumps(_host_entry(spec, host_of(machine)))
+    others = {vm: host for vm, host in enrolled_hosts(records).items() if vm != machine.vm}
     # A machine that was kept while it booted may still want to finish its set-up.
     is_setting_up = machine.is_starting or (machine.closed and not machine.is_leaving)
     return {
@@ -34,11 +35,11 @@ def bootstrap_config_for(records: ClusterRecords, machine: Machine) -> Bootstrap
         "peers": [
             {
                 "card": _host_entry(spec, other),
-                "seal": seal_of(entry.encode(), derive_key(context.secret, "peer", other.vm).encode())
+                "seal": seal_of(entry.encode(), derive_key(context.secret, "peer", vm).encode())
                 if other.listens
                 else None,
             }
-            for other in others
+            for vm, other in others.items()
         ],
     }
 
@@ -69,26 +70,10 @@ def _files(records: ClusterRecords, pool: str) -> list[File]:
     return records.retrying(attempt)
 
 
-def _enrolled(records: ClusterRecords) -> list[Machine]:
-    machines = (node.machine for node in records.scan(rows.NODES, Node))
-    return [machine for machine in machines if machine and machine.address]
-
-
-def _enrolled_by_now(records: ClusterRecords) -> list[Machine]:
-    """From a scan that began after this call did. In a burst, all who wait for the same scan share it."""
-    now, shared = records.context.runtime.now, records.context.shared_scans.setdefault(records.name, SharedScan())
-    asked_at = now()
-    with shared.lock:
-        if shared.began_at is None or shared.began_at <= asked_at:
-            began_at = now()
-            shared.machines, shared.began_at = _enrolled(records), began_at
-        return shared.machines
-
-
-def _host_entry(spec: ClusterSpec, machine: Machine) -> HostEntry:
+def _host_entry(spec: ClusterSpec, host: Host) -> HostEntry:
     return {
-        "names": list(dict.fromkeys([spec.full_name(machine.node), machine.node])),
-        "address": machine.address or "",
-        "host_key": machine.host_key,
-        "since": (machine.enrolled_at or machine.planned_at).timestamp(),
+        "names": list(dict.fromkeys([spec.full_name(host.node), host.node])),
+        "address": host.address,
+        "host_key": host.host_key,
+        "since": host.since,
     }

@@ -1,6 +1,5 @@
 """Messages from the four inbound queues."""
 
-from collections.abc import Collection
 from dataclasses import replace
 from datetime import datetime
 from functools import partial
@@ -8,14 +7,17 @@ from typing import TypedDict
 
 from nodetide.control.context import Context
 from nodetide.control.engine.executor import Executor
+from nodetide.control.engine.index import current_index
+from nodetide.control.engine.maintenance import look_for_mass_failures
 from nodetide.control.engine.sending import send_reply
 from nodetide.control.telemetry import handling
 from nodetide.control.triggers.retries import NeverSucceeds, handle_or_retry
 from nodetide.core import facts, reasons
 from nodetide.core.capacity.job_fit import fits_for
 from nodetide.core.capacity.pool_size import top_ups
-from nodetide.core.health.unhealthy import mass_failures, not_spared
-from nodetide.core.pacing import SHORTEST_PAUSE
+from nodetide.core.health.unhealthy import not_spared
+from nodetide.core.index.entries import SHORTEST_PAUSE
+from nodetide.core.index.selection import agreeing_with
 from nodetide.core.schedulers.snapshots import corrections, holds_for, orders_for
 from nodetide.model.errors import BadInput
 from nodetide.model.messages import events, signing
@@ -54,7 +56,7 @@ def _handle(context: Context, queue: str, message: Received) -> None:
             return _on_snapshot(executor, event, arrival)
         _on_event(executor, event, arrival)
         # Even if nothing changed: an earlier delivery may have crashed between its commit and this.
-        executor.finish(focused=isinstance(event, events.ScaleUpEvent))
+        executor.finish()
         if not isinstance(event, events.ScaleUpEvent):
             executor.records.check_readable(_nodes_meant_by(event))
 
@@ -104,11 +106,6 @@ def asked_by(event_id: str, at: datetime, data: events.ScaleUp) -> facts.Asked:
         environment=data.environment,
         expires_at=data.expires_at,
     )
-
-
-def look_for_mass_failures(executor: Executor, names: Collection[str]) -> None:
-    for fact in list(mass_failures(executor.records.state(names), executor.context.runtime.now())):
-        executor.tell(fact)
 
 
 def _check_names(executor: Executor, named: set[str]) -> None:
@@ -163,7 +160,7 @@ def _on_returned(executor: Executor, heard: _Heard, data: events.ScaleDown) -> N
 
 def _on_unhealthy(executor: Executor, heard: _Heard, nodes: list[str], reason: Reason) -> None:
     executor.tell_in_batches(facts.ReportedUnhealthy(nodes=nodes, at=heard["at"], reason=reason))
-    look_for_mass_failures(executor, executor.records.whole_state().nodes)
+    look_for_mass_failures(executor)
     given_up = not_spared(executor.records.state(nodes), nodes, heard["at"])
     executor.tell_in_batches(facts.Released(nodes=given_up, reason=reason, **heard))
 
@@ -177,16 +174,18 @@ def _on_snapshot(executor: Executor, event: events.NodeHealthEvent, arrival: Arr
         # Jobs wait, and an admin may have had a quota raised.
         executor.read_quotas(records.cluster().spec.pools)
     records.apply(facts.HeadHeard(at=event.time, snapshot=snapshot))
-    for fact in corrections(records.state(snapshot.named_nodes()), snapshot, event.id, event.time, arrival):
+    agreed = agreeing_with(snapshot, current_index(records), records.state().ledger)
+    names, snapshot = snapshot.named_nodes() - agreed, snapshot.without_phases_of(agreed)
+    for fact in corrections(records.state(names), snapshot, event.id, event.time, arrival):
         if isinstance(fact, facts.Asked):
             executor.ask(fact)
         else:
             executor.tell_in_batches(fact)
-    state, now = records.state(snapshot.named_nodes()), executor.context.runtime.now()
+    state, now = records.state(names), executor.context.runtime.now()
     orders = list(orders_for(state, snapshot))
     if any(order.do == "lost" for order in orders):
         # The ledger was read before the nodes, and may lack the back-off that must reach the head with this order.
-        records.forget()
+        records.forget_shared()
         state = replace(state, ledger=records.state().ledger)
     holds = list(holds_for(state, snapshot, now))
     fits = list(fits_for(state, snapshot, now, held=[hold.pool for hold in holds if hold.pool]))

@@ -7,7 +7,6 @@ from nodetide.control.cloud.groups import deleted_clusters
 from nodetide.control.cloud.watch import pages_for_each
 from nodetide.control.context import Context
 from nodetide.control.engine.executor import Executor
-from nodetide.control.engine.retention import remove_expired
 from nodetide.control.reports.alerts import raise_alerts
 from nodetide.control.triggers.retries import collect_given_up, retry_dead_letters
 from nodetide.model.messages.work import WorkMessage
@@ -52,6 +51,3 @@ def _reap(executor: Executor) -> None:
             executor.advance(request.key)
     if executor.has_changed_rows:
         executor.finish()
-    # This reads a week of requests, so it runs once an hour.
-    if now.minute == 0:
-        remove_expired(executor.records, now)

@@ -103,7 +103,7 @@ def count_vm(pool: PoolLedger, machine: Machine, sign: int) -> None:
     key = _key(machine.offering)
     count = pool.vms.setdefault(key, VmCount())
     count.machines += sign
-    count.starting += sign * machine.is_starting
+    count.starting += sign * (machine.is_starting or machine.counts_as_starting)
     count.launching += sign * (machine.state in (MachineState.PLANNED, MachineState.LAUNCHING))
     count.created += sign * was_created(machine)
     count.deleting += sign * (machine.state is MachineState.DELETING)

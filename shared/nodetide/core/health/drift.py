@@ -6,8 +6,7 @@ is replaced when it is idle, a few at a time.
 
 import hashlib
 import json
-from collections import defaultdict
-from collections.abc import Collection, Iterator
+from collections.abc import Iterator, Set
 from datetime import datetime
 
 from nodetide.core import reasons
@@ -16,10 +15,12 @@ from nodetide.core.capacity.back_off import pool_obstacle
 from nodetide.core.capacity.offerings import offerings_of
 from nodetide.core.capacity.pool_size import shortfall
 from nodetide.core.facts import Asked, HashesMissing, OutdatedChosen
+from nodetide.core.health.unhealthy import is_unhealthy
 from nodetide.core.machines.release import replace
 from nodetide.core.state import Draft, State
 from nodetide.model.config.cluster import ClusterSpec
 from nodetide.model.hostlist import in_order
+from nodetide.model.names import pool_of
 from nodetide.model.records.cluster import Cluster
 from nodetide.model.records.ledger import Offering, PoolLedger
 from nodetide.model.records.nodes import Machine, MachineState, Node
@@ -31,16 +32,13 @@ ConfigHashes = dict[str, str]
 _MEANT_BY_ABSENCE = {"ssh_between_nodes": True, "accelerated_networking": False, "proximity_group": False}
 
 
-def outdated_to_replace(state: State, running: Collection[str], now: datetime) -> Iterator[OutdatedChosen]:
-    """The state must hold all nodes."""
-    spec, hashes, by_pool = state.cluster.spec, CurrentHashes(state.cluster), defaultdict(list)
-    for node in state.nodes.values():
-        by_pool[node.pool].append(node)
-    for name in sorted(by_pool.keys() & spec.pools.keys() & state.ledger.pools.keys()):
+def outdated_to_replace(
+    state: State, outdated: Set[str], unhealthy: Set[str], in_between: Set[str], now: datetime
+) -> Iterator[OutdatedChosen]:
+    spec = state.cluster.spec
+    for name in sorted(spec.pools.keys() & state.ledger.pools.keys()):
         pool = state.ledger.pools[name]
-        due = (node.machine for node in by_pool[name] if _is_due(spec, node, pool, hashes))
-        # The first nodes of a request wait for its last.
-        idle = [machine.node for machine in due if machine and machine.request not in running]
+        idle = (outdated & unhealthy if pool.outbreak else outdated - unhealthy) & pool.occupied
         # A working machine is not given up while there are signs that no new one can be had.
         if not idle or pool.boot_failures:
             continue
@@ -48,7 +46,7 @@ def outdated_to_replace(state: State, running: Collection[str], now: datetime) -
             continue
         most = spec.pools[name].replace_at_once
         most = max(_FEWEST_AT_ONCE, len(pool.occupied) // 10) if most is None else most
-        if (free := most - _in_between(state, name, by_pool[name], now)) > 0:
+        if (free := most - _count_in_between(state, name, in_between, now)) > 0:
             yield OutdatedChosen(nodes=in_order(idle)[:free], pool=name, round=pool.renewal_round)
 
 
@@ -127,12 +125,22 @@ class CurrentHashes:
         return changed + [key for key, is_lost in lost.items() if is_lost and key not in machine.excused]
 
 
-def _is_due(spec: ClusterSpec, node: Node, pool: PoolLedger, hashes: CurrentHashes) -> bool:
+def is_replaceable(spec: ClusterSpec, node: Node, hashes: CurrentHashes) -> bool:
     machine = node.machine
-    if machine is None or machine.state is not MachineState.READY or not _is_known_idle(spec, node):
-        return False
+    is_idle = machine is not None and machine.state is MachineState.READY and _is_known_idle(spec, node)
+    return bool(machine and is_idle and hashes.changes_since(machine))
+
+
+def is_in_between(node: Node) -> bool:
+    """It runs no job and can take none: it is on its way out, on its way in, or yet to be asked for."""
+    machine = node.machine
+    is_closing = machine is not None and machine.state is MachineState.DRAINING and not node.busy
+    return is_closing or (machine.is_starting if machine else node.awaits_successor)
+
+
+def _is_due(spec: ClusterSpec, node: Node, pool: PoolLedger, hashes: CurrentHashes) -> bool:
     # In a mass failure the change may be the cure, and the healthy machines are all that the pool has.
-    return bool(machine.illness) == bool(pool.outbreak) and bool(hashes.changes_since(machine))
+    return is_replaceable(spec, node, hashes) and is_unhealthy(node) == bool(pool.outbreak)
 
 
 def _still_missed(spec: ClusterSpec, name: str, pool: PoolLedger, now: datetime) -> set[str]:
@@ -148,15 +156,10 @@ def _is_known_idle(spec: ClusterSpec, node: Node) -> bool:
     return spec.head_decides or spec.head_packs or spec.idles_out or node.busy_as_of is not None
 
 
-def _in_between(state: State, pool: str, nodes: list[Node], now: datetime) -> int:
-    """Nodes that run no job and can take none: on their way out, on their way in, or yet to be asked for."""
+def _count_in_between(state: State, pool: str, in_between: Set[str], now: datetime) -> int:
     names = taken_nodes(state.ledger, pool) - state.ledger.pools[pool].occupied
     names |= _still_missed(state.cluster.spec, pool, state.ledger.pools[pool], now)
-    for node in nodes:
-        machine = node.machine
-        is_closing = machine is not None and machine.state is MachineState.DRAINING and not node.busy
-        if is_closing or (machine.is_starting if machine else node.awaits_successor):
-            names.add(node.name)
+    names |= {name for name in in_between if pool_of(state.cluster.spec.name, name) == pool}
     return len(names) + shortfall(state.cluster.spec, state.ledger, state.head, pool)
 
 

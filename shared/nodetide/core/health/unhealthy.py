@@ -1,7 +1,6 @@
 """A machine that turns unhealthy takes no new job. It is replaced, unless much of its pool fails too."""
 
-from collections import defaultdict
-from collections.abc import Iterable, Iterator
+from collections.abc import Iterable, Iterator, Set
 from datetime import datetime, timedelta
 
 from nodetide.core import reasons
@@ -84,17 +83,15 @@ def is_unhealthy(node: Node) -> bool:
     return node.machine is not None and node.machine.state is MachineState.READY and node.machine.illness is not None
 
 
-def mass_failures(state: State, now: datetime) -> Iterator[MassFailureSeen]:
-    """Where the alarm has to change. The state must hold all nodes."""
-    unhealthy = defaultdict(list)
-    for node in filter(is_unhealthy, state.nodes.values()):
-        unhealthy[node.pool].append(node)
+def mass_failures(state: State, unhealthy: Set[str], now: datetime) -> Iterator[MassFailureSeen]:
+    """Where the alarm has to change. The state must hold some of each pool's unhealthy nodes."""
     for name, pool in state.ledger.pools.items():
-        count = len(unhealthy[name]) + sum(now < time + TOGETHER for time in pool.given_up_ill)
+        own = unhealthy & pool.occupied
+        known = [n.machine for n in state.nodes.values() if n.machine and n.name in own and is_unhealthy(n)]
+        count = len(own) + sum(now < time + TOGETHER for time in pool.given_up_ill)
         alarm = None
-        if unhealthy[name] and count >= max(FEWEST_IN_A_MASS_FAILURE, len(pool.occupied) / 2):
-            first = min((node.machine for node in unhealthy[name] if node.machine), key=_unhealthy_since)
-            alarm = reasons.mass_failure(name, [node.name for node in unhealthy[name]], first.reason)
+        if known and count >= max(FEWEST_IN_A_MASS_FAILURE, len(pool.occupied) / 2):
+            alarm = reasons.mass_failure(name, [*own], min(known, key=_unhealthy_since).reason)
         if alarm != pool.outbreak:
             yield MassFailureSeen(pool=name, alarm=alarm)
 

@@ -109,9 +109,16 @@ def move(draft: Draft, machine: Machine, to: S) -> None:
         ledger.held -= resources
         note_gone(draft, machine)
     count_vm(pool, machine, -1)
-    machine.state = to
+    machine.counts_as_starting, machine.state = (machine.state, to) == (S.BOOTING, S.READY), to
     machine.timeline.setdefault(to, draft.now)
     count_vm(pool, machine, +1)
+
+
+def count_as_ready(draft: Draft, machine: Machine) -> None:
+    if machine.counts_as_starting:
+        count_vm(draft.pool(machine.pool), machine, -1)
+        machine.counts_as_starting = False
+        count_vm(draft.pool(machine.pool), machine, +1)
 
 
 def retire(draft: Draft, node: Node, reason: Reason | None) -> None:

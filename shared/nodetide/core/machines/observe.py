@@ -9,7 +9,7 @@ from nodetide.core.capacity.fallback import carry_on_search, fail_over
 from nodetide.core.facts import Archived, DeletionRefused, Inspected, Observation
 from nodetide.core.health.drift import CurrentHashes
 from nodetide.core.machines.launch import note_landed
-from nodetide.core.machines.lifecycle import may_call, may_still_land, move, write_off
+from nodetide.core.machines.lifecycle import count_as_ready, may_call, may_still_land, move, write_off
 from nodetide.core.machines.timeouts import enforce_deadlines
 from nodetide.core.recovery.gaps import may_have_a_job
 from nodetide.core.state import Draft
@@ -47,6 +47,7 @@ def on_inspected(draft: Draft, fact: Inspected) -> None:
         if machine and machine.vm in fact.observations:
             _believe(draft, node, machine, fact.observations[machine.vm])
         if node.machine:
+            count_as_ready(draft, node.machine)
             enforce_deadlines(draft, node, node.machine, fact.running_requests)
         for machine in node.machines:
             if machine.state is S.DELETING and machine.vm in fact.observations:

@@ -27,7 +27,7 @@ def notice_gap(draft: Draft) -> None:
         if ledger.gaps_in_a_row and back_at and now >= back_at + SETTLING:
             ledger.gaps_in_a_row = 0
         return
-    allowed = _LATE + _LATE_PER_MACHINE * sum(len(pool.occupied) for pool in ledger.pools.values())
+    allowed = _LATE + _LATE_PER_MACHINE * ledger.nodes
     is_always_late = ledger.gaps_in_a_row >= _GAPS_IN_A_ROW and back_at and now < back_at + _LATE_AGAIN
     if now > due + allowed and not is_always_late:
         if now > due + max(allowed, _OUTAGE):

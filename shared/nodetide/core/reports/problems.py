@@ -22,7 +22,9 @@ from nodetide.model.records.summary import Summary
 
 # A head and the timer each speak once a minute. One beat may go missing.
 _HEAD_MISSED_AFTER = timedelta(seconds=150)
-_STALLED_AFTER = timedelta(minutes=5)
+# Beyond the time between two scans.
+_STALLED_AFTER = timedelta(minutes=4)
+_SCANNED_IN_A_MINUTE, _MOST_MINUTES_BETWEEN_SCANS = 2000, 5
 _SHORTFALL_SHOWN_FOR = timedelta(minutes=15)
 
 
@@ -47,6 +49,10 @@ def problems_of(state: State, summary: Summary, orphans: Sequence[str], now: dat
             reason = each.reason.model_copy(update={"message": message})
             found.append(Problem(topic="request", subject=each.request, reason=reason))
     return found
+
+
+def scan_interval(rows: int) -> timedelta:
+    return timedelta(minutes=min(max(math.ceil(rows / _SCANNED_IN_A_MINUTE), 1), _MOST_MINUTES_BETWEEN_SCANS))
 
 
 def by_gravity(problems: Sequence[Problem]) -> list[Problem]:
@@ -92,7 +98,7 @@ def outlook_of(state: State, summary: Summary, name: str, now: datetime) -> str:
 
 def _of_cluster(state: State, summary: Summary, orphans: Sequence[str], now: datetime) -> Iterator[Problem]:
     spec, head = state.cluster.spec, state.head
-    if now > summary.taken_at + _STALLED_AFTER:
+    if now > summary.taken_at + scan_interval(max(summary.rows, state.ledger.nodes)) + _STALLED_AFTER:
         message = (
             f"No reconcile has run since {clock(summary.taken_at)}, so the counts are old and nothing is cleaned up."
         )

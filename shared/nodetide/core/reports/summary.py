@@ -1,7 +1,7 @@
 """Counting a cluster's nodes, so that a report need not read them."""
 
 from collections import Counter, defaultdict
-from collections.abc import Collection, Iterator
+from collections.abc import Collection, Iterator, Mapping
 from datetime import datetime
 
 from nodetide.core import reasons
@@ -11,6 +11,7 @@ from nodetide.core.state import State
 from nodetide.model.hostlist import fold
 from nodetide.model.messages.events import OutOfService
 from nodetide.model.reasons import Reason
+from nodetide.model.records.index import NodeIndex
 from nodetide.model.records.nodes import MachineState as S
 from nodetide.model.records.nodes import Node
 from nodetide.model.records.summary import CONDITIONS, Billed, Condition, Hour, Nodes, Summary, Trouble
@@ -22,7 +23,7 @@ _OUT_OF_SERVICE: dict[S, Condition] = {S.DRAINING: "draining", S.KEPT: "kept"}
 def summarise(state: State, before: Summary | None, now: datetime) -> tuple[Summary, list[Hour]]:
     """The state must hold all nodes. Also returns the hours that have ended."""
     machines = [machine for node in state.nodes.values() for machine in node.machines if billed_since(machine)]
-    prices = tariffs(state.cluster.spec, machines, before.billed if before else [])
+    prices = tariffs(state.cluster.spec, map(kind_of, machines), before.billed if before else [])
     since = before.metered_until if before else min(filter(None, map(billed_since, machines)), default=now)
     hour = before.hour if before else Hour(start=floor(since, HOUR))
     (*ended, hour), until = meter(machines, prices, hour, since, now)
@@ -30,7 +31,8 @@ def summarise(state: State, before: Summary | None, now: datetime) -> tuple[Summ
     summary = Summary(
         uid=state.cluster.uid,
         taken_at=now,
-        pools=_by_condition(state),
+        rows=len(state.nodes),
+        pools=_by_condition(state, _conditions_of(state)),
         billed=[Billed(**dict(prices[kind]), machines=count) for kind, count in sorted(running.items())],
         late_prices=late_prices(state.cluster.spec, before.late_prices if before else [], prices.values()),
         troubles=list(_troubles(state))[:_MOST_TROUBLES],
@@ -41,6 +43,20 @@ def summarise(state: State, before: Summary | None, now: datetime) -> tuple[Summ
     return summary, ended
 
 
+def brought_up_to_date(summary: Summary, state: State, index: NodeIndex) -> Summary:
+    """With the counts of the index and the ledger, which do not wait for the next scan."""
+    counts = {
+        (name, key.partition(" ")[0], key.partition(" ")[2]): count.created
+        for name, pool in state.ledger.pools.items()
+        for key, count in pool.vms.items()
+        if count.created
+    }
+    prices = tariffs(state.cluster.spec, counts, summary.billed)
+    billed = [Billed(**dict(prices[kind]), machines=count) for kind, count in sorted(counts.items())]
+    pools = _by_condition(state, {condition: index.having(condition) for condition in CONDITIONS})
+    return summary.model_copy(update={"pools": pools, "billed": billed})
+
+
 def out_of_service(state: State) -> dict[str, OutOfService]:
     """By node, of those that would otherwise pass for being in service."""
     entries = state.head.out_of_service if state.head else []
@@ -48,13 +64,12 @@ def out_of_service(state: State) -> dict[str, OutOfService]:
     return {m.node: entry for entry, m in machines if m and m.state is S.READY and not m.illness}
 
 
-def _condition_of(node: Node, closed: OutOfService | None) -> Condition | None:
+def condition_of(node: Node) -> Condition | None:
+    """By its own row."""
     machine = node.machine
     if machine is None:
         is_deleting = any(each.state is S.DELETING for each in node.machines)
         return "waiting" if node.wanted else "deleting" if is_deleting else None
-    if closed:
-        return "unhealthy" if closed.state in ("down", "invalid") else "draining"
     if machine.is_on_its_way:
         return "booting"
     if machine.state is S.READY:
@@ -62,15 +77,25 @@ def _condition_of(node: Node, closed: OutOfService | None) -> Condition | None:
     return _OUT_OF_SERVICE[machine.state]
 
 
-def _by_condition(state: State) -> dict[str, dict[Condition, Nodes]]:
-    found: dict[tuple[str, str], Condition] = {
-        (reservation.pool, name): "waiting" for reservation in state.ledger.grants for name in reservation.nodes
-    }
-    closed = out_of_service(state)
-    found |= {(n.pool, n.name): each for n in state.nodes.values() if (each := _condition_of(n, closed.get(n.name)))}
+def _conditions_of(state: State) -> dict[Condition, set[str]]:
+    names: dict[Condition, set[str]] = {condition: set() for condition in CONDITIONS}
+    for node in state.nodes.values():
+        if condition := condition_of(node):
+            names[condition].add(node.name)
+    return names
+
+
+def _by_condition(state: State, by_rows: Mapping[Condition, set[str]]) -> dict[str, dict[Condition, Nodes]]:
+    """Adds what the ledger and the scheduler say."""
+    found: dict[str, Condition] = {name: "waiting" for each in state.ledger.grants for name in each.nodes}
+    found |= {name: condition for condition, names in by_rows.items() for name in names}
+    for entry in state.head.out_of_service if state.head else []:
+        closed: Condition = "unhealthy" if entry.state in ("down", "invalid") else "draining"
+        found |= {name: closed for name in entry.nodes if found.get(name) in ("busy", "idle")}
     names: dict[str, dict[Condition, list[str]]] = defaultdict(lambda: defaultdict(list))
-    for (pool, name), condition in found.items():
-        names[pool][condition].append(name)
+    start = len(state.cluster.spec.name) + 1
+    for name, condition in found.items():
+        names[name[start:].rpartition("-")[0]][condition].append(name)
     return {pool: {each: _nodes(own[each]) for each in CONDITIONS if each in own} for pool, own in names.items()}
 
 

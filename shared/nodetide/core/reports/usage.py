@@ -14,6 +14,8 @@ from nodetide.model.records.summary import PHASES, Hour, Phase, Tariff, Usage
 MINUTE, HOUR = timedelta(minutes=1), timedelta(hours=1)
 # The hours that end go into one transaction.
 _MOST_AT_ONCE = timedelta(hours=48)
+# A machine keeps its stretches with jobs until a scan has come by. One that it drops sooner counts as idle time.
+_UNMETERED_FOR, _MOST_UNMETERED = timedelta(minutes=7), 40
 
 Kind = tuple[str, str, str]
 
@@ -32,6 +34,8 @@ def clock_jobs(node: Node, now: datetime) -> None:
         if is_working and machine.busy_since is None:
             machine.busy_since = now
         elif machine.busy_since and not is_working:
+            earlier = filter(None, [*machine.earlier_busy, machine.last_busy])
+            machine.earlier_busy = [each for each in earlier if now < each[1] + _UNMETERED_FOR][-_MOST_UNMETERED:]
             machine.last_busy = machine.busy_since, max(now, machine.busy_since)
             machine.busy_seconds += (machine.last_busy[1] - machine.busy_since).total_seconds()
             machine.busy_since = None
@@ -62,14 +66,14 @@ def listed_prices(spec: ClusterSpec) -> dict[Kind, float | None]:
     }
 
 
-def tariffs(spec: ClusterSpec, machines: Iterable[Machine], before: Sequence[Tariff]) -> dict[Kind, Tariff]:
+def tariffs(spec: ClusterSpec, kinds: Iterable[Kind], before: Sequence[Tariff]) -> dict[Kind, Tariff]:
     """A size that has left the cluster file keeps the price that it had."""
     prices = by_listing(before) | listed_prices(spec)
     return {
         (pool, size, priority): Tariff(
             pool=pool, size=size, priority=priority, price=prices.get((pool, size.lower(), priority))
         )
-        for pool, size, priority in sorted(set(map(kind_of, machines)))
+        for pool, size, priority in sorted(set(kinds))
     }
 
 
@@ -89,7 +93,7 @@ def by_listing(known: Iterable[Tariff]) -> dict[Kind, float | None]:
 def seconds_of(machine: Machine, now: datetime) -> dict[Phase, float]:
     """Of its whole life so far."""
     seconds = dict.fromkeys(PHASES, 0.0)
-    for stretch in _stretches(machine.model_copy(update={"last_busy": None}), now):
+    for stretch in _stretches(machine.model_copy(update={"last_busy": None, "earlier_busy": []}), now):
         seconds[stretch.phase] += stretch.sign * max((stretch.end - stretch.start).total_seconds(), 0)
     seconds["busy"] += machine.busy_seconds
     seconds["idle"] = max(seconds["idle"] - machine.busy_seconds, 0)
@@ -144,7 +148,8 @@ def _stretches(machine: Machine, now: datetime) -> Iterator[Stretch]:
     booted = max(min(machine.timeline.get(S.READY, end), machine.timeline.get(S.KEPT, end)), start)
     yield Stretch("booting", start, booted)
     yield Stretch("idle", booted, end)
-    for first, last in filter(None, (machine.last_busy, (machine.busy_since, end) if machine.busy_since else None)):
+    under_way = (machine.busy_since, end) if machine.busy_since else None
+    for first, last in filter(None, (*machine.earlier_busy, machine.last_busy, under_way)):
         yield Stretch("busy", max(first, booted), last)
         yield Stretch("idle", max(first, booted), last, sign=-1)
 

@@ -40,11 +40,15 @@ def waits_for_company(state: State, machines: Sequence[Machine], now: datetime, 
     return len(machines) < FEWEST_FOR_AUTO and (may_wait or (until is not None and now < until))
 
 
-def _goes_in_bulk(state: State, pool: str, count: int, now: datetime) -> bool:
+def may_gather(state: State, pool: str, now: datetime) -> bool:
     spec, barred_until = state.cluster.spec, state.ledger.of_pool(pool).no_bulk_before
-    if pool not in spec.pools or (barred_until and now < barred_until):
-        return False
-    return (spec.pools[pool].launch == "bulk" or count >= FEWEST_FOR_AUTO) and may_go_in_bulk(spec, pool)
+    return pool in spec.pools and not (barred_until and now < barred_until) and may_go_in_bulk(spec, pool)
+
+
+def _goes_in_bulk(state: State, pool: str, count: int, now: datetime) -> bool:
+    return may_gather(state, pool, now) and (
+        state.cluster.spec.pools[pool].launch == "bulk" or count >= FEWEST_FOR_AUTO
+    )
 
 
 def _most_in_a_set(spec: ClusterSpec, pool: str) -> int:

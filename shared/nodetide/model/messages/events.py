@@ -152,6 +152,11 @@ class NodeHealth(EventData):
         part.overdue_jobs = [job & nodes for job in self.overdue_jobs if job & nodes]
         return part
 
+    def without_phases_of(self, nodes: set[str]) -> Self:
+        return self.model_copy(
+            update={phase: getattr(self, phase) - nodes for phase in ("starting", "busy", "idle", "off", "overdue")}
+        )
+
     @model_validator(mode="after")
     def _no_contradiction(self) -> Self:
         if both := self.busy & self.idle:

@@ -9,13 +9,12 @@ class WorkMessage(BaseModel):
     """On the work queue: look after this cluster."""
 
     cluster: str
-    # Also compare machines at rest with the cloud, and look for VMs without a record.
+    # From the timer: also compare machines at rest with the cloud, and scan all rows if it is time to.
     reconcile: bool = False
-    # Only the running requests have news.
-    focused: bool = False
     # Only list the VMs, in at most so many pages, and make a reconcile if one is missing.
     watch: int = 0
     # With `reconcile`: that allowance, for the minute to come.
     watch_next: int = 0
-    # With `reconcile`: when it first found that another reconcile had the turn.
+    # Only earlier releases set these.
+    focused: bool = False
     waits_since: datetime | None = None

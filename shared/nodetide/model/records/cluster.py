@@ -68,6 +68,7 @@ class Head(BaseModel):
 
 class NextReconcile(BaseModel):
     due_at: datetime
+    # Only earlier releases set this.
     is_focused: bool = False
 
 

@@ -183,6 +183,10 @@ class Ledger(BaseModel):
     # Set from a restore until the VMs that have no record have been adopted.
     adopting_since: datetime | None = None
 
+    @property
+    def nodes(self) -> int:
+        return sum(len(pool.occupied) for pool in self.pools.values())
+
     def of_pool(self, name: str) -> PoolLedger:
         """For reading: a pool that has never had a node gets no entry by this."""
         return self.pools.get(name) or PoolLedger()

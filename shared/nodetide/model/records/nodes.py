@@ -77,9 +77,10 @@ class Machine(BaseModel):
     lent: bool = False
     # When Azure has said that it will take or restart the VM.
     reclaim_at: datetime | None = None
-    # Its time with jobs: the stretch under way, the last that ended, and the sum of all that ended.
+    # Its time with jobs: the stretch under way, the last that ended, those just before, and the sum of all past ones.
     busy_since: datetime | None = None
     last_busy: tuple[datetime, datetime] | None = None
+    earlier_busy: list[tuple[datetime, datetime]] = []
     busy_seconds: float = 0
     # The W3C traceparent of the last step towards it.
     trace: str | None = None
@@ -97,6 +98,8 @@ class Machine(BaseModel):
     unconfirmed_since: datetime | None = None
     # It is due to go, and waits for events that might say that it has a job.
     held_since: datetime | None = None
+    # It is ready, and a reconcile is yet to tell the ledger. In a burst, agents would all conflict over that row.
+    counts_as_starting: bool = False
 
     @property
     def name_in_azure(self) -> str:

@@ -1,4 +1,4 @@
-"""What a reconcile found, and the node time that it metered. Reports read these rows, and no node's own."""
+"""What a scan found, and the node time that it metered. Reports read these rows, and no node's own."""
 
 from datetime import datetime
 from typing import Literal, get_args
@@ -54,6 +54,8 @@ class Summary(BaseModel):
     # Of the cluster. This row outlives it.
     uid: str
     taken_at: datetime
+    # Of nodes, with or without a machine.
+    rows: int = 0
     pools: dict[str, dict[Condition, Nodes]]
     billed: list[Billed]
     # What has been metered without a price, with the first that the cluster file gave it afterwards.

@@ -15,8 +15,10 @@ from nodetide.model.records.nodes import Machine, MachineState, Node
 from nodetide.sim.compute.catalogue import SKUS
 from nodetide.sim.compute.cloud import CloudModel
 from nodetide.sim.compute.vm import ModelVm
-from nodetide.sim.memory import MemoryStore, ModelCloud
+from nodetide.sim.memory import ModelCloud
+from nodetide.sim.memory_store import MemoryStore
 from nodetide.sim.trial.engine import Broken, Engine
+from nodetide.sim.trial.index_check import check_index
 
 
 class Referee:
@@ -162,7 +164,7 @@ class Referee:
 class WatchedStore(MemoryStore):
     def __init__(self, referee: Referee, now: Callable[[], datetime]) -> None:
         super().__init__(now)
-        self._referee = referee
+        self._referee, self._clock, self._is_being_copied = referee, now, False
 
     def commit(self, partition: str, put: Sequence[rows.Row], remove: Sequence[rows.Row] = ()) -> dict[str, str]:
         etags = super().commit(partition, put, remove)
@@ -172,6 +174,8 @@ class WatchedStore(MemoryStore):
             for node in nodes:
                 self._referee.note_committed(node)
             self._referee.check_vms()
+        if not self._is_being_copied:
+            check_index(self.partitions[partition], set(etags), self._clock())
         return etags
 
     def put_back(self, partition: str, copy: dict[str, rows.Row], keeps_newer_rows: bool) -> None:
@@ -179,9 +183,11 @@ class WatchedStore(MemoryStore):
         self._referee.was_rolled_back, stored = True, self.partitions[partition]
         if not keeps_newer_rows:
             stored.clear()
+        self._is_being_copied = True
         for key, row in copy.items():
             stored.pop(key, None)
             self.commit(partition, [replace(row, etag=None)])
+        self._is_being_copied = False
 
 
 class WatchedCloud(ModelCloud):

@@ -18,7 +18,7 @@ from nodetide.sim.compute.cloud import CloudModel
 from nodetide.sim.compute.virtual_machines import Seconds
 from nodetide.sim.compute.vm import ModelVm
 from nodetide.sim.harness import ModelAgent, context_of, signed
-from nodetide.sim.memory import MemoryStore
+from nodetide.sim.memory_store import MemoryStore
 from nodetide.sim.trial.chaos import Hazards, Odds
 from nodetide.sim.trial.engine import Engine
 from nodetide.sim.trial.host import MISFORTUNES, Host
@@ -149,6 +149,8 @@ class Stage:
                     self.engine.sleep(_AGENT_PAUSE)
                 if verdict == "stop" or not is_running():
                     return
+                if status == "enrol":
+                    self.persist(agent.set_up)
             if self.engine.befalls(0.05):
                 self.engine.tell(f"fault: the daemon of {vm.name} does not start")
                 self.persist(partial(call, "failed"))

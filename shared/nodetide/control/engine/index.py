@@ -1,0 +1,143 @@
+"""The index as a work queue: a reconcile takes the nodes that are due, and files them again when it is done."""
+
+from collections.abc import Callable, Collection, Iterable
+from contextlib import suppress
+from datetime import datetime
+from functools import partial
+
+from nodetide.control.engine.store import ClusterRecords
+from nodetide.control.ports import MAX_TRANSACTION_ROWS, Conflict, in_transactions
+from nodetide.core.index import filing
+from nodetide.core.index.entries import Entry, entries_of
+from nodetide.core.state import State
+from nodetide.model.records import rows
+from nodetide.model.records.index import Changed, Lease, NodeIndex, Scan
+
+
+def stored_index(records: ClusterRecords) -> NodeIndex:
+    return records.get(rows.INDEX, NodeIndex) or NodeIndex()
+
+
+def current_index(records: ClusterRecords) -> NodeIndex:
+    """With the changes that no reconcile has filed yet. It is for reading."""
+    ledger = records.state().ledger
+    # A reconcile moves names from these rows into the index, so they are read first.
+    changed = _names_in(records.scan_by_key(rows.CHANGED, Changed).values())
+    index = records.get(rows.INDEX, NodeIndex, afresh=True) or NodeIndex()
+    if not filing.is_current(index, ledger):
+        return _with_entries(records, NodeIndex(), records.whole_state().nodes)
+    unfiled = changed | index.leased()
+    records.fresh_nodes(unfiled)
+    return _with_entries(records, index, unfiled)
+
+
+class Worklist:
+    """One reconcile's nodes. They are under its lease, so that reconciles which overlap share the work."""
+
+    def __init__(self, records: ClusterRecords, by_timer: bool) -> None:
+        self._records, self._now = records, records.context.runtime.now
+        self._holder = records.context.runtime.unique_id()
+        # Set if it falls to this reconcile to scan.
+        self._scan_until: datetime | None = None
+        records.retrying(partial(self._take_what_is_due, by_timer))
+        # All that this reconcile looks at, with or without a lease.
+        self.nodes = set(self._own(stored_index(records)))
+
+    @property
+    def is_scan(self) -> bool:
+        return self._scan_until is not None
+
+    def index(self) -> NodeIndex:
+        """With what this reconcile has seen."""
+        return _with_entries(self._records, stored_index(self._records), self.nodes)
+
+    def free_among(self, names: Iterable[str]) -> set[str]:
+        leases = stored_index(self._records).leases
+        return set(names).difference(*(lease.nodes for holder, lease in leases.items() if holder != self._holder))
+
+    def add(self, names: Iterable[str]) -> State:
+        """Reads them, and leaves out those that another reconcile has."""
+        free = self.free_among(names)
+        self.nodes |= free
+        return self._records.state(free)
+
+    def take(self, names: Collection[str]) -> set[str]:
+        """For work that is too much to do twice."""
+        self.change(lambda index: filing.leased_to(index, self._holder, self.free_among(names), self._now()))
+        own = self._own(stored_index(self._records)).intersection(names)
+        self._records.fresh_nodes(own)
+        self.nodes |= own
+        return own
+
+    def file_scan(self, state: State, read_at: datetime) -> None:
+        """The state has all nodes, as read from `read_at` on."""
+
+        def repaired(index: NodeIndex) -> NodeIndex:
+            if index.scan_lease is None or index.scan_lease.until != self._scan_until:
+                return index
+            names = (filing.names_in(index) | state.nodes.keys()) - index.scan_lease.nodes
+            entries = dict.fromkeys(names, Entry()) | entries_of(
+                state, (node for name, node in state.nodes.items() if name in names), self._now()
+            )
+            revision, restored_at = state.ledger.revision, state.ledger.restored_at
+            scan = Scan(at=read_at, rows=len(state.nodes), revision=revision, restored_at=restored_at)
+            return filing.filed(index, entries, self._now()).model_copy(update={"scan_lease": None, "last_scan": scan})
+
+        self.change(repaired)
+
+    def file(self, has_moving_set: bool) -> NodeIndex:
+        def released(index: NodeIndex) -> NodeIndex:
+            leases = {holder: lease for holder, lease in index.leases.items() if holder != self._holder}
+            update = {"leases": leases, "has_moving_set": has_moving_set}
+            return _with_entries(self._records, index, self._own(index)).model_copy(update=update)
+
+        return self.change(released)
+
+    def change(self, step: Callable[[NodeIndex], NodeIndex]) -> NodeIndex:
+        def attempt() -> NodeIndex:
+            # Or the write would bring a row of a cluster back that has just been removed.
+            self._records.cluster()
+            before = stored_index(self._records)
+            if (after := step(before)) != before:
+                self._records.write({rows.INDEX: after})
+            return after
+
+        return self._records.retrying(attempt)
+
+    def _take_what_is_due(self, by_timer: bool) -> None:
+        records = self._records
+        state, changes = records.state(), records.scan_by_key(rows.CHANGED, Changed)
+        before, now = stored_index(records), self._now()
+        index = filing.leased_to(before, self._holder, _names_in(changes.values()) | filing.due_now(before, now), now)
+        if changes:
+            index = index.model_copy(update={"changed_at": now})
+        if filing.needs_scan(state, index, by_timer, now):
+            self._scan_until = filing.lease_end(
+                max(state.ledger.nodes, index.last_scan.rows if index.last_scan else 0), now
+            )
+            index = index.model_copy(update={"scan_lease": Lease(until=self._scan_until)})
+        elif not (index.scan_lease and index.scan_lease.until == self._scan_until):
+            self._scan_until = None
+        if index != before:
+            keys = list(changes)
+            records.write({rows.INDEX: index}, keys[: MAX_TRANSACTION_ROWS - 1])
+            # Any that stay only make the next reconcile look again.
+            with suppress(Conflict):
+                for batch in in_transactions(keys[MAX_TRANSACTION_ROWS - 1 :]):
+                    records.write({}, batch)
+
+    def _own(self, index: NodeIndex) -> set[str]:
+        return index.leases[self._holder].nodes if self._holder in index.leases else set()
+
+
+def _names_in(changes: Iterable[Changed | None]) -> set[str]:
+    return set[str]().union(*(change.nodes for change in changes if change))
+
+
+def _with_entries(records: ClusterRecords, index: NodeIndex, names: Collection[str]) -> NodeIndex:
+    """A node without a row that can be read has no entry."""
+    if not names:
+        return index
+    now = records.context.runtime.now()
+    entries = dict.fromkeys(names, Entry()) | entries_of(records.state(), records.last_seen(names), now)
+    return filing.filed(index, entries, now)

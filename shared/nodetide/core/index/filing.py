@@ -1,0 +1,104 @@
+"""Taking nodes from the index under a lease, and filing them again."""
+
+from collections import defaultdict
+from collections.abc import Mapping, Set
+from datetime import UTC, datetime, timedelta
+from math import ceil, floor, log2
+from typing import TypeVar
+
+from nodetide.core.index.entries import Entry
+from nodetide.core.recovery.restore import awaits_adoption
+from nodetide.core.reports.problems import scan_interval
+from nodetide.core.state import State
+from nodetide.model.records.index import Lease, NodeIndex
+from nodetide.model.records.ledger import Ledger
+
+# For a worker that dies. One that is only slow does no harm by going on.
+_LEASE, _LEASE_PER_NODE = timedelta(seconds=15), timedelta(milliseconds=15)
+# The timer is not on the second.
+_TIMER_SLACK = timedelta(seconds=30)
+_NEAR_SECONDS, _NEAR_STEP = 90, 0.25
+
+Key = TypeVar("Key")
+
+
+def is_current(index: NodeIndex, ledger: Ledger) -> bool:
+    scan = index.last_scan
+    return scan is not None and (scan.revision, scan.restored_at) == (ledger.revision, ledger.restored_at)
+
+
+def needs_scan(state: State, index: NodeIndex, by_timer: bool, now: datetime) -> bool:
+    ledger, scan = state.ledger, index.last_scan
+    if index.scan_lease and now < index.scan_lease.until:
+        return False
+    # A cluster's last look at Azure, before it is removed.
+    is_emptied = state.cluster.deleting and not ledger.held.cores
+    if (
+        scan is None
+        or not is_current(index, ledger)
+        or is_emptied
+        or ledger.is_repricing
+        or awaits_adoption(ledger, now)
+    ):
+        return True
+    interval = scan_interval(max(scan.rows, ledger.nodes))
+    return by_timer and (interval <= timedelta(minutes=1) or now >= scan.at + interval - _TIMER_SLACK)
+
+
+def due_now(index: NodeIndex, now: datetime) -> set[str]:
+    expired = (lease.nodes for lease in index.leases.values() if lease.until <= now)
+    return set[str]().union(*(nodes for time, nodes in index.due.items() if time <= now), *expired)
+
+
+def leased_to(index: NodeIndex, holder: str, names: Set[str], now: datetime) -> NodeIndex:
+    """They pass from any other holder, who has seen less of them."""
+    if not names:
+        return index
+    rest = _without({other: lease.nodes for other, lease in index.leases.items()}, names)
+    leases = {other: index.leases[other].model_copy(update={"nodes": nodes}) for other, nodes in rest.items()}
+    own = rest.get(holder, set()) | names
+    leases[holder] = Lease(until=lease_end(len(own), now), nodes=own)
+    scan = index.scan_lease and index.scan_lease.model_copy(update={"nodes": index.scan_lease.nodes | names})
+    return index.model_copy(update={"due": _without(index.due, names), "leases": leases, "scan_lease": scan})
+
+
+def lease_end(nodes: int, now: datetime) -> datetime:
+    return now + _LEASE + nodes * _LEASE_PER_NODE
+
+
+def filed(index: NodeIndex, entries: Mapping[str, Entry], now: datetime) -> NodeIndex:
+    due, labels = defaultdict(set), defaultdict(set)
+    for name, entry in entries.items():
+        if entry.due_at:
+            due[_rounded(entry.due_at, now)].add(name)
+        for label in entry.labels:
+            labels[label].add(name)
+    names = set(entries)
+    return index.model_copy(
+        update={
+            "due": _joined(_without(index.due, names), due),
+            "labels": _joined(_without(index.labels, names), labels),
+        }
+    )
+
+
+def names_in(index: NodeIndex) -> set[str]:
+    return set[str]().union(*index.due.values(), *index.labels.values())
+
+
+def _rounded(time: datetime, now: datetime) -> datetime:
+    """So that nodes share their times. One that is far off is filed early, and gets a finer time when that comes."""
+    distance = (time - now).total_seconds()
+    if distance <= _NEAR_SECONDS:
+        return datetime.fromtimestamp(ceil(time.timestamp() / _NEAR_STEP) * _NEAR_STEP, UTC)
+    step = 2 ** floor(log2(distance / 4))
+    return datetime.fromtimestamp(time.timestamp() // step * step, UTC)
+
+
+def _without(groups: Mapping[Key, set[str]], names: Set[str]) -> dict[Key, set[str]]:
+    rests = ((key, nodes if nodes.isdisjoint(names) else nodes - names) for key, nodes in groups.items())
+    return {key: nodes for key, nodes in rests if nodes}
+
+
+def _joined(groups: Mapping[Key, set[str]], more: Mapping[Key, set[str]]) -> dict[Key, set[str]]:
+    return {**groups, **{key: groups.get(key, set()) | nodes for key, nodes in more.items()}}

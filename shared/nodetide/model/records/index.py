@@ -1,0 +1,52 @@
+"""The index of a cluster's nodes: what each waits for, and when it next needs a look."""
+
+from datetime import datetime
+
+from pydantic import BaseModel
+
+from nodetide.model.hostlist import Hosts
+
+
+class Changed(BaseModel):
+    """The nodes that one transaction wrote. It is a new row each time, so that no two writers ever conflict over it."""
+
+    nodes: Hosts
+
+
+class Lease(BaseModel):
+    until: datetime
+    nodes: Hosts = set()
+
+
+class Scan(BaseModel):
+    """The last reading of every node's row."""
+
+    at: datetime
+    rows: int
+    # The ledger's at that time. When either changes, any node's entry may be wrong.
+    revision: int
+    restored_at: datetime | None
+
+
+class NodeIndex(BaseModel):
+    """Only reconciles write it. It is right about each node that is neither in a `Changed` row nor under a lease."""
+
+    due: dict[datetime, Hosts] = {}
+    labels: dict[str, Hosts] = {}
+    # The nodes that reconciles are working on, by each reconcile's id.
+    leases: dict[str, Lease] = {}
+    # While a scan runs. Its nodes are those that other reconciles have taken meanwhile, and know more about.
+    scan_lease: Lease | None = None
+    last_scan: Scan | None = None
+    changed_at: datetime | None = None
+    # Keeps a large cluster's lists of VMs within Azure's read budget.
+    no_list_before: datetime | None = None
+    # A scale set is being created or deleted.
+    has_moving_set: bool = False
+    requests_pruned_at: datetime | None = None
+
+    def having(self, *labels: str) -> set[str]:
+        return set[str]().union(*(self.labels.get(label, ()) for label in labels))
+
+    def leased(self) -> set[str]:
+        return set[str]().union(*(lease.nodes for lease in self.leases.values()))
