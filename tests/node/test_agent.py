@@ -8,10 +8,12 @@ import socket
 
 import pytest
 
+from nodetide.control.triggers.peers import public_key_and_signature
 from nodetide.node.agent.peers import PORT, seal_of
 from nodetide.node.agent.transcript import Transcript
 from tests.support.plain_vm import PROCEED, STOP, TOKEN, WAIT
 from tests.support.stack import eventually
+from tests.support.world import World
 
 
 def script(content, **more):
@@ -177,8 +179,36 @@ def test_a_late_joiner_becomes_known_and_nobody_can_speak_for_another(new_vm):
         for message in (b"", b"\xff" * 5000, seal_of(forged, b"lab-cpu-2").encode() + forged):
             stranger.sendto(message, (early.address, PORT))
     late.bootstrap_config["peers"] = [
-        {"card": early.entry, "seal": seal_of(late.bootstrap_config["card"].encode(), b"lab-cpu-1")}
+        {
+            "card": early.entry,
+            "seal": seal_of(late.bootstrap_config["card"].encode(), b"lab-cpu-1"),
+            "checks_signatures": False,
+        }
     ]
+    late.create().boot()
+    block = f"# BEGIN nodetide\n{early.address} lab-cpu-1\n{late.address} lab-cpu-2\n# END nodetide\n"
+    eventually(lambda: [(vm.root / "etc/hosts").read_text() for vm in (early, late)] == [block] * 2)
+
+
+def test_in_a_large_cluster_one_signature_introduces_a_node_and_fits_no_other_entry(new_vm):
+    early, late, records = new_vm("lab-cpu-1"), new_vm("lab-cpu-2"), World().records()
+    for vm in (early, late):
+        signed = public_key_and_signature(records, vm.bootstrap_config["card"].encode())
+        vm.bootstrap_config |= dict(zip(("public_key", "signature"), signed, strict=True))
+    early.create().boot()
+    forged = json.dumps(late.entry | {"names": ["lab-cpu-3"], "since": 9}).encode()
+    of_another_cluster = public_key_and_signature(World().records(), forged)[1]
+    with socket.socket(type=socket.SOCK_DGRAM) as stranger:
+        for proof in (
+            late.bootstrap_config["signature"],
+            of_another_cluster,
+            "0" * 512,
+            "0" * 511 + "1",
+            "x" * 512,
+            "",
+        ):
+            stranger.sendto(proof.encode() + forged, (early.address, PORT))
+    late.bootstrap_config["peers"] = [{"card": early.entry, "seal": None, "checks_signatures": True}]
     late.create().boot()
     block = f"# BEGIN nodetide\n{early.address} lab-cpu-1\n{late.address} lab-cpu-2\n# END nodetide\n"
     eventually(lambda: [(vm.root / "etc/hosts").read_text() for vm in (early, late)] == [block] * 2)

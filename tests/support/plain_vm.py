@@ -29,6 +29,8 @@ class PlainVm:
             "files": [],
             "card": json.dumps(self.entry),
             "key": node,
+            "public_key": None,
+            "signature": None,
             "peers": [],
         }
         self.events, self.calls = [], []

@@ -1,6 +1,7 @@
 """The real control code with one cluster, in memory and on a virtual clock."""
 
 import dataclasses
+import json
 import sys
 from contextlib import contextmanager, suppress
 from datetime import timedelta
@@ -213,6 +214,9 @@ class World:
 
     def enrol(self, vm, credential=None):
         return self.agent(vm).enrol(credential)
+
+    def bootstrap_config(self, vm):
+        return json.loads(self.agent(vm).signed_in().bootstrap_config())
 
     def report(self, vm, status="ready", **more):
         return self.agent(vm).report(Report(status=status, **more))

@@ -11,6 +11,14 @@ from nodetide.model.records.rows import Row
 
 
 @dataclass
+class PeerTexts:
+    """A cluster's machines as JSON, under the cluster file with that uid and revision."""
+
+    version: tuple[str, int]
+    by_vm: dict[str, str] = field(default_factory=dict)
+
+
+@dataclass
 class SharedPowerStates:
     """A subscription's stopped VMs, as this process last listed them, and the clusters that have had that list."""
 
@@ -34,8 +42,11 @@ class Context:
     issuer: Issuer | None = None
     webhook: Webhook | None = None
     budget_rows: dict[str, Row] = field(default_factory=dict, repr=False)
+    # By cluster and key, with when they were read.
+    recent_rows: dict[tuple[str, str], tuple[datetime, Row]] = field(default_factory=dict, repr=False)
     # The parts of each cluster's host list, with their version.
     host_lists: dict[str, tuple[str, dict[str, Host]]] = field(default_factory=dict, repr=False)
+    peer_texts: dict[str, PeerTexts] = field(default_factory=dict, repr=False)
     power_states: dict[str, SharedPowerStates] = field(default_factory=dict, repr=False)
     # The cluster of each dead letter, by its row's key.
     senders: dict[str, str | None] = field(default_factory=dict, repr=False)

@@ -17,11 +17,13 @@ from nodetide.model.hostlist_syntax import split_hostlist
 
 # A ledger's lists are read and written with each step, and mostly as they were at the last.
 _REMEMBERED = 16
+# A short list is not worth the place of a long one.
+_FEW, _LONG_RANGE = 200, re.compile(r"-[0-9]{3,}[],]")
 _SIMPLE = re.compile(r"([a-z0-9_.-]*[a-z_.-])\[([1-9][0-9]*(?:[-,][1-9][0-9]*)*)\]")
 
 
 def expand(text: str) -> set[str]:
-    return set(_expanded(text))
+    return set(_expanded(text) if _LONG_RANGE.search(text) or len(text) > _FEW else _expanded.__wrapped__(text))
 
 
 @lru_cache(_REMEMBERED)
@@ -44,7 +46,8 @@ def _names_in(pattern: str) -> Iterable[str]:
 
 def fold(names: Iterable[str]) -> str:
     """Fold on the final number only, which every scheduler can read."""
-    return _folded(frozenset(names))
+    names = frozenset(names)
+    return _folded(names) if len(names) > _FEW else _folded.__wrapped__(names)
 
 
 @lru_cache(_REMEMBERED)

@@ -1,6 +1,7 @@
 """How nodes and queues are named. Hooks import this, so it needs only `re`."""
 
 import re
+from functools import lru_cache
 
 from nodetide.model.errors import BadInput
 
@@ -43,6 +44,7 @@ def node_name(cluster: str, pool: str, number: int) -> str:
     return f"{cluster}-{pool}-{number}"
 
 
+@lru_cache(30_000)
 def pool_of(cluster: str, node: str) -> str | None:
     """The pool that the name points to, if it has the form of one of this cluster's nodes."""
     match = _NODE.fullmatch(node[len(cluster) + 1 :]) if node.startswith(f"{cluster}-") else None

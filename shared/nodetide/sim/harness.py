@@ -10,7 +10,6 @@ from nodetide.control.triggers import timers
 from nodetide.control.triggers.agents import AgentCall, check_set_token, instance_slot_for
 from nodetide.model.api.views import Claim, Enrolment, InstanceSlot, Report
 from nodetide.model.messages import events, signing
-from nodetide.node.agent.plan import BootstrapConfig
 from nodetide.node.cloud_init import plan_in
 from nodetide.sim.compute.vm import ModelVm
 
@@ -67,7 +66,7 @@ class ModelAgent:
         self._context, self._cluster, self._vm, self.credential = context, cluster, vm, credential
         plan = plan_in(vm.custom_data)
         self.url, self.token, self.has_a_node = plan["url"], plan["token"], vm.scale_set is None
-        self._config: BootstrapConfig | None = None
+        self._config = ""
 
     def claim(self) -> InstanceSlot:
         """An instance of a scale set asks which node it is."""
@@ -81,10 +80,15 @@ class ModelAgent:
     def enrol(self, credential: str | None = None) -> str:
         call, digest = self._call(), hashlib.sha256((credential or self.credential).encode()).hexdigest()
         call.check_token(self.token)
-        enrolment = {"credential_digest": digest, "address": self._vm.address, "listens": True}
+        enrolment = {
+            "credential_digest": digest,
+            "address": self._vm.address,
+            "listens": True,
+            "checks_signatures": True,
+        }
         return call.enrol(Enrolment.model_validate(enrolment)).next
 
-    def set_up(self) -> BootstrapConfig:
+    def set_up(self) -> str:
         """It fetches its bootstrap configuration once."""
         self._config = self._config or self.signed_in().bootstrap_config()
         return self._config

@@ -265,7 +265,7 @@ def test_rows_go_only_once_their_events_are_too_old_to_be_accepted():
     message = world.message("scale-up", pool="cpu", count=1)
     world.deliver(message)
     world.wait(600, step=5)
-    for days, rows_left in ((6, 5), (2, 3)):
+    for days, rows_left in ((6, 6), (2, 4)):
         world.stall(days * 86400)
         world.wait(3660, step=30)
         assert len(world.stored()) == rows_left

@@ -77,20 +77,21 @@ def test_each_node_is_counted_under_one_condition():
     ]
 
 
-def test_a_status_reads_no_nodes_row(monkeypatch):
-    world = World(max=50).start("lab-cpu-[1-50]")
-    read, scan, asked = world.store.read, world.store.scan, []
-    monkeypatch.setattr(world.store, "read", lambda partition, keys: asked.extend(keys) or read(partition, keys))
-    monkeypatch.setattr(world.store, "scan", lambda *where: asked.append(where[1]) or scan(*where))
-    status = world.status()
-    assert (status.pools[0].nodes["idle"].count, status.pools[0].outlook) == (50, "at its max of 50")
-    assert sorted(asked) == ["cluster", "ledger", "orphans"]
+def test_a_large_clusters_status_reads_no_nodes_row_and_does_not_wait_for_a_scan():
+    world = World(max=250, sizes=[{"name": "Standard_D4s_v5", "price": 0.5}]).start("lab-cpu-[1-250]")
+    world.post("node-health", busy="lab-cpu-[1-7]")
+    world.wait(2)
+    world.store.rows_read.clear()
+    (pool,) = world.status().pools
+    assert (pool.nodes["idle"].count, pool.nodes["busy"].names) == (243, "lab-cpu-[1-7]")
+    assert (pool.outlook, pool.cost_per_hour.total) == ("at its max of 250", 125)
+    assert sorted(world.store.rows_read.elements()) == ["cluster", "index", "ledger", "orphans"]
 
 
 def test_passes_that_have_stopped_are_the_first_problem_even_on_a_fresh_count():
     world = World().start("lab-cpu-1")
     world.stall(301)
-    assert status_of(world.records(), afresh=True).problems[0].topic == "stalled"
+    assert status_of(world.records()).problems[0].topic == "stalled"
 
 
 def test_a_shortage_that_a_fallback_covers_is_shown_and_is_no_problem():

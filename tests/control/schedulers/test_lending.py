@@ -132,7 +132,7 @@ def test_a_requests_tags_and_values_reach_each_of_its_machines_even_after_a_fall
     lend(world, 1, tags={"rc_account": "risk"}, environment={"desk": "a b"})
     (vm,) = world.vms()
     world.enrol(vm)
-    assert (vm.tags["rc_account"], world.agent(vm).signed_in().bootstrap_config()["environment"]) == (
+    assert (vm.tags["rc_account"], world.bootstrap_config(vm)["environment"]) == (
         "risk",
         {"desk": "a b"},
     )

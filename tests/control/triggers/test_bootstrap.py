@@ -34,14 +34,12 @@ def test_a_secret_reaches_its_own_pools_booting_machine_and_is_in_no_row_answer_
     with pytest.raises(Unauthorised):
         world.agent(cpu).signed_in()
     world.enrol(cpu), world.enrol(gpu)
-    assert [
-        [file["content"] for file in world.agent(vm).signed_in().bootstrap_config()["files"]] for vm in (cpu, gpu)
-    ] == [
+    assert [[file["content"] for file in world.bootstrap_config(vm)["files"]] for vm in (cpu, gpu)] == [
         [SECRET],
         [],
     ]
     world.report(cpu)
-    assert world.agent(cpu).signed_in().bootstrap_config()["files"] == []
+    assert world.bootstrap_config(cpu)["files"] == []
     seen = json.dumps(world.stored()) + cpu.custom_data + world.cluster().model_dump_json()
     assert not any(form in seen for form in (SECRET, "munge key of"))
 
@@ -52,7 +50,7 @@ def test_a_cluster_that_was_read_back_can_be_applied_again_without_its_secrets()
     assert world.apply(files=[KEY_FILE]).changes == []
     apply_cluster(world.context, shown.model_copy(update={"domain": "hpc.internal"}))
     world.enrol(world.vms()[0])
-    assert world.agent(world.vms()[0]).signed_in().bootstrap_config()["files"][0]["content"] == SECRET
+    assert world.bootstrap_config(world.vms()[0])["files"][0]["content"] == SECRET
     world.apply()
     with pytest.raises(Invalid, match="digest of no content"):
         apply_cluster(world.context, shown)
@@ -71,7 +69,7 @@ def test_a_token_is_refused_once_someone_else_has_used_it_or_its_time_is_up():
 
 def test_an_agent_gets_seals_for_its_own_host_entry_only_and_each_opens_for_one_reader():
     world = World(domain="hpc.internal").start("lab-cpu-[1-3]")
-    first, second, third = (world.agent(vm).signed_in().bootstrap_config() for vm in world.vms())
+    first, second, third = (world.bootstrap_config(vm) for vm in world.vms())
     assert json.loads(third["card"])["names"] == ["lab-cpu-3.hpc.internal", "lab-cpu-3"]
     expected = [seal_of(third["card"].encode(), reader["key"].encode()) for reader in (first, second)]
     assert [peer["seal"] for peer in third["peers"]] == expected

@@ -144,7 +144,7 @@ def test_a_machine_that_could_not_report_during_an_outage_gets_its_boot_timeout_
     world.stall(200)
     first, _ = world.vms()
     world.enrol(first)
-    assert world.agent(first).signed_in().bootstrap_config()["seconds_left"] == 60
+    assert world.bootstrap_config(first)["seconds_left"] == 60
     world.wait(50)
     assert world.report(first) == "proceed"
     world.wait(25)

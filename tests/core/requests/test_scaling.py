@@ -17,6 +17,7 @@ def test_a_machine_goes_through_every_state_and_ends_in_the_history():
     world.down("lab-cpu-1")
     world.post("node-health", idle="lab-cpu-1")
     world.wait(5)
+    world.reconcile()
 
     assert world.outcome() == ("complete", 1, None)
     assert (world.vms(), world.nodes(), world.cloud.leftovers) == ([], {}, {})

@@ -26,9 +26,9 @@ _QUOTAS_KEEP = timedelta(seconds=3)
 
 
 class Executor:
-    def __init__(self, context: Context, cluster: str) -> None:
+    def __init__(self, context: Context, cluster: str, shares_reads: bool = False) -> None:
         self.context = context
-        self.records = ClusterRecords(context, cluster)
+        self.records = ClusterRecords(context, cluster, shares_reads)
         self.calls = Calls(context, cluster)
         self.has_changed_rows = False
         self.wants_snapshot = False

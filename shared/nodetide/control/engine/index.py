@@ -12,6 +12,7 @@ from nodetide.core.index.entries import Entry, entries_of
 from nodetide.core.state import State
 from nodetide.model.records import rows
 from nodetide.model.records.index import Changed, Lease, NodeIndex, Scan
+from nodetide.model.records.nodes import Node
 
 
 def stored_index(records: ClusterRecords) -> NodeIndex:
@@ -41,7 +42,8 @@ class Worklist:
         self._scan_until: datetime | None = None
         records.retrying(partial(self._take_what_is_due, by_timer))
         # All that this reconcile looks at, with or without a lease.
-        self.nodes = set(self._own(stored_index(records)))
+        self._view, self._in_view = stored_index(records), dict[str, Node | None]()
+        self.nodes = set(self._own(self._view))
 
     @property
     def is_scan(self) -> bool:
@@ -49,7 +51,11 @@ class Worklist:
 
     def index(self) -> NodeIndex:
         """With what this reconcile has seen."""
-        return _with_entries(self._records, stored_index(self._records), self.nodes)
+        seen = {node.name: node for node in self._records.last_seen(self.nodes)}
+        news = [name for name in self.nodes if self._in_view.get(name, False) is not seen.get(name)]
+        self._in_view |= {name: seen.get(name) for name in news}
+        self._view = _with_entries(self._records, self._view, news)
+        return self._view
 
     def free_among(self, names: Iterable[str]) -> set[str]:
         leases = stored_index(self._records).leases
@@ -83,7 +89,9 @@ class Worklist:
             scan = Scan(at=read_at, rows=len(state.nodes), revision=revision, restored_at=restored_at)
             return filing.filed(index, entries, self._now()).model_copy(update={"scan_lease": None, "last_scan": scan})
 
-        self.change(repaired)
+        self._view = self.change(repaired)
+        if self._view.last_scan and self._view.last_scan.at == read_at:
+            self._in_view = {name: state.nodes[name] for name in state.nodes.keys() - self._view.leased()}
 
     def file(self, has_moving_set: bool) -> NodeIndex:
         def released(index: NodeIndex) -> NodeIndex:

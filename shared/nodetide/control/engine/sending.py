@@ -30,7 +30,7 @@ def send_reply(records: ClusterRecords, reply: Reply) -> None:
 
 def schedule_reconcile(records: ClusterRecords, delay: int) -> None:
     # Each reconcile arranges the next. Skipping when one is already coming keeps such chains from multiplying.
-    coming = records.get(rows.NEXT_RECONCILE, NextReconcile, afresh=True)
+    coming = records.get(rows.NEXT_RECONCILE, NextReconcile)
     now = records.context.runtime.now()
     due_at = now + timedelta(seconds=delay)
     if coming and now < coming.due_at <= due_at:

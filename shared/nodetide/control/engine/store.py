@@ -40,6 +40,9 @@ _ATTEMPTS = 40
 # One of these that cannot be read is written anew.
 _DISPOSABLE = (rows.HEAD, rows.NEXT_RECONCILE, rows.INDEX, rows.ORPHANS, rows.HOSTS)
 _SHARED = (Cluster, Ledger, Head, Request, ScaleSet, NodeIndex, HostList)
+# In a burst, thousands of agents' calls would each read these.
+_READ_BY_ALL = frozenset([rows.CANARY, rows.CLUSTER, rows.LEDGER, rows.HEAD, rows.NEXT_RECONCILE, rows.SIGNING_KEY])
+_READS_SHARED_FOR = timedelta(milliseconds=500)
 # In case the store has named the wrong row as the cause.
 _CONFLICTS_BEFORE_REREADING = 3
 # The batches of one fact share a look at the queue.
@@ -70,11 +73,16 @@ def _opened_once(row: Row, shape: type[BaseModel]) -> BaseModel:
 
 
 class ClusterRecords:
-    def __init__(self, context: Context, name: str) -> None:
+    def __init__(self, context: Context, name: str, shares_reads: bool = False) -> None:
+        """
+        With `shares_reads`, it takes the cluster's own rows as this process has just read them. That is as if it had
+        read them itself and then stalled, which any function may do.
+        """
         if not is_name(name):
             raise UnknownCluster(name)
         self.context = context
         self.name = name
+        self._shares_reads = shares_reads
         # None marks a row that is known to be absent.
         self._known: dict[str, _Version | None] = {}
         # Outlasts `forget`, so that a row which is read again unchanged is not parsed and held a second time.
@@ -132,7 +140,7 @@ class ClusterRecords:
     def canary(self) -> Row:
         """It is made at its first use, and always read back, since only then is its ETag spelt the same each time."""
         while self._canary is None:
-            self._canary = self.context.store.read(self.name, [rows.CANARY]).get(rows.CANARY)
+            self._canary = self._read([rows.CANARY]).get(rows.CANARY)
             if self._canary is None:
                 with suppress(Conflict):
                     put_one(self.context.store, self.name, Row(rows.CANARY, ""), Canary(is_second=self._had_a_canary()))
@@ -175,7 +183,9 @@ class ClusterRecords:
         raise TooBusy(f"The records of {self.name} are too busy to change. Try again.")
 
     def get(self, key: str, shape: type[RecordT], afresh: bool = False) -> RecordT | None:
-        self._drop([key] * afresh)
+        if afresh:
+            self._drop([key])
+            self.context.recent_rows.pop((self.name, key), None)
         found = next(iter(self._get_all([key], shape)), None)
         if found is None and key in self.unreadable:
             raise UnreadableRow(self.unreadable[key])
@@ -197,6 +207,8 @@ class ClusterRecords:
         removed = [Row(key, "", etag=self._etag(key)) for key in remove if self._etag(key)]
         if not written and not removed:
             return
+        for key in _READ_BY_ALL.intersection([*put, *remove]):
+            self.context.recent_rows.pop((self.name, key), None)
         try:
             etags = self.context.store.commit(self.name, list(written.values()), removed)
         except Conflict as conflict:
@@ -219,7 +231,7 @@ class ClusterRecords:
     def forget_shared(self) -> None:
         """Every row but the nodes'."""
         self._known = {key: entry for key, entry in self._known.items() if key.startswith(rows.NODES)}
-        self._canary = None
+        self._canary, self._shares_reads = None, False
         self._mark_nodes_older()
 
     def _decide(self, fact: Fact) -> tuple[State, Outcome]:
@@ -270,11 +282,22 @@ class ClusterRecords:
 
     def _get_all(self, keys: Sequence[str], shape: type[RecordT]) -> list[RecordT]:
         if missing := [key for key in keys if key not in self._known]:
-            found = self.context.store.read(self.name, missing)
+            found = self._read(missing)
             self._note_absent([key for key in missing if key not in found])
             self._take(found.values(), shape)
         entries = (self._known[key] for key in keys)
         return [entry.record for entry in entries if entry and isinstance(entry.record, shape)]
+
+    def _read(self, keys: Sequence[str]) -> dict[str, Row]:
+        if keys[0] not in _READ_BY_ALL:
+            return self.context.store.read(self.name, keys)
+        (key,), now = keys, self.context.runtime.now()
+        recent = self.context.recent_rows.get((self.name, key))
+        if self._shares_reads and recent and now < recent[0] + _READS_SHARED_FOR:
+            return {key: recent[1]}
+        if found := self.context.store.read(self.name, keys):
+            self.context.recent_rows[self.name, key] = now, found[key]
+        return found
 
     def _take(self, found: Iterable[Row], shape: type[BaseModel]) -> None:
         for row in found:

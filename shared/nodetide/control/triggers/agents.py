@@ -18,9 +18,9 @@ from nodetide.core.machines.agents import verdict_on
 from nodetide.model.api.views import Claim, Enrolment, InstanceSlot, Report, Verdict
 from nodetide.model.names import is_name, node_of
 from nodetide.model.records import rows
+from nodetide.model.records.cluster import Head
 from nodetide.model.records.nodes import Machine, Node
 from nodetide.model.records.scale_sets import ScaleSet
-from nodetide.node.agent.plan import BootstrapConfig
 
 
 class Unauthorised(Exception):
@@ -65,7 +65,7 @@ class AgentCall:
     def __init__(self, context: Context, cluster: str, node: str, vm: str) -> None:
         self._context, self._node, self._vm = context, node, vm
         try:
-            self._executor = Executor(context, cluster)
+            self._executor = Executor(context, cluster, shares_reads=True)
             self._machine()
         except UnknownCluster:
             raise Unauthorised from None
@@ -92,7 +92,7 @@ class AgentCall:
             raise Unauthorised
         return Verdict(next="proceed")
 
-    def bootstrap_config(self) -> BootstrapConfig:
+    def bootstrap_config(self) -> str:
         # The time that it has left may have grown, by a gap.
         if self._machine().is_starting:
             self._executor.tell(AgentCalled(nodes=[self._node]))
@@ -103,6 +103,9 @@ class AgentCall:
         if report.output:
             log = log_of(self._context, self._machine(), "agent", report.output, report.step or None)
             keep_log(self._context, self._executor.records.name, log)
+        if report.status == "ready" and self._executor.records.state().head:
+            # A job waits while the agent does, for the head to know its address.
+            self._executor.records.get(rows.HEAD, Head, afresh=True)
         with self._span("agent report", status=report.status):
             self._executor.tell(AgentReported(nodes=[self._node], vm=self._vm, report=report))
         if self._executor.has_changed_rows:

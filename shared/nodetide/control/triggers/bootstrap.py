@@ -6,42 +6,37 @@ from nodetide.control.admin.encrypted_files import EncryptedFiles
 from nodetide.control.engine.hosts import enrolled_hosts
 from nodetide.control.engine.store import ClusterRecords
 from nodetide.control.ports import Conflict
-from nodetide.model.config.cluster import ClusterSpec
+from nodetide.control.triggers.peers import host_entry, peers_as_json, public_key_and_signature
 from nodetide.model.hostlist import in_order
 from nodetide.model.keys import derive_key
-from nodetide.model.records.hosts import Host, host_of
+from nodetide.model.records.hosts import host_of
 from nodetide.model.records.nodes import Machine
-from nodetide.node.agent.peers import seal_of
 from nodetide.node.agent.plan import BootstrapConfig, File, HostEntry
 
 
 def host_entries(records: ClusterRecords) -> list[HostEntry]:
     spec, hosts = records.cluster().spec, {host.node: host for host in enrolled_hosts(records).values()}
-    return [_host_entry(spec, hosts[node]) for node in in_order(hosts)]
+    return [host_entry(spec, hosts[node]) for node in in_order(hosts)]
 
 
-def bootstrap_config_for(records: ClusterRecords, machine: Machine) -> BootstrapConfig:
+def bootstrap_config_for(records: ClusterRecords, machine: Machine) -> str:
+    """A `BootstrapConfig`, as JSON."""
     context, spec, now = records.context, records.cluster().spec, records.context.runtime.now()
-    entry = json.dumps(_host_entry(spec, host_of(machine)))
-    others = {vm: host for vm, host in enrolled_hosts(records).items() if vm != machine.vm}
+    entry = json.dumps(host_entry(spec, host_of(machine)))
     # A machine that was kept while it booted may still want to finish its set-up.
     is_setting_up = machine.is_starting or (machine.closed and not machine.is_leaving)
-    return {
+    signed = public_key_and_signature(records, entry.encode()) if machine.checks_signatures else (None, None)
+    config: BootstrapConfig = {
         "seconds_left": (machine.boot_deadline - now).total_seconds() if machine.is_starting else None,
         "files": _files(records, machine.pool) if is_setting_up and machine.pool in spec.pools else [],
         "environment": _environment(records, machine) if is_setting_up else {},
         "card": entry,
         "key": derive_key(context.secret, "peer", machine.vm),
-        "peers": [
-            {
-                "card": _host_entry(spec, other),
-                "seal": seal_of(entry.encode(), derive_key(context.secret, "peer", vm).encode())
-                if other.listens
-                else None,
-            }
-            for vm, other in others.items()
-        ],
+        "public_key": signed[0],
+        "signature": signed[1],
+        "peers": [],
     }
+    return json.dumps(config).removesuffix("[]}") + peers_as_json(records, machine, entry.encode()) + "}"
 
 
 def _environment(records: ClusterRecords, machine: Machine) -> dict[str, str]:
@@ -68,12 +63,3 @@ def _files(records: ClusterRecords, pool: str) -> list[File]:
         ]
 
     return records.retrying(attempt)
-
-
-def _host_entry(spec: ClusterSpec, host: Host) -> HostEntry:
-    return {
-        "names": list(dict.fromkeys([spec.full_name(host.node), host.node])),
-        "address": host.address,
-        "host_key": host.host_key,
-        "since": host.since,
-    }

@@ -3,7 +3,7 @@
 from collections import defaultdict
 from collections.abc import Mapping, Set
 from datetime import UTC, datetime, timedelta
-from math import ceil, floor, log2
+from math import floor, log2
 from typing import TypeVar
 
 from nodetide.core.index.entries import Entry
@@ -87,11 +87,9 @@ def names_in(index: NodeIndex) -> set[str]:
 
 
 def _rounded(time: datetime, now: datetime) -> datetime:
-    """So that nodes share their times. One that is far off is filed early, and gets a finer time when that comes."""
+    """Down, so that nodes share their times. One that is far off gets a finer time when this one comes."""
     distance = (time - now).total_seconds()
-    if distance <= _NEAR_SECONDS:
-        return datetime.fromtimestamp(ceil(time.timestamp() / _NEAR_STEP) * _NEAR_STEP, UTC)
-    step = 2 ** floor(log2(distance / 4))
+    step = _NEAR_STEP if distance <= _NEAR_SECONDS else 2 ** floor(log2(distance / 4))
     return datetime.fromtimestamp(time.timestamp() // step * step, UTC)
 
 

@@ -18,6 +18,8 @@ from nodetide.model.api.views import Report, Verdict
 from nodetide.model.records.nodes import Machine, MachineState
 
 _LONGEST_WAIT_FOR_ADDRESS = timedelta(seconds=15)
+# So many seals cost about as much as one signature, and a small cluster is spared a key.
+_MOST_SEALS = 100
 _LONGEST_NOTICE = timedelta(minutes=2)
 
 
@@ -30,6 +32,7 @@ def on_enrolled(draft: Draft, fact: AgentEnrolled) -> None:
         machine.credential_digest = fact.enrolment.credential_digest
         machine.address = str(fact.enrolment.address)
         machine.host_key, machine.listens = fact.enrolment.host_key, fact.enrolment.listens
+        machine.checks_signatures = fact.enrolment.checks_signatures and draft.ledger.nodes > _MOST_SEALS
         machine.enrolled_at = draft.now
         note_landed(draft, machine)
         note_provisioned(draft, machine)

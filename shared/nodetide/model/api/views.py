@@ -221,6 +221,7 @@ class Enrolment(BaseModel):
     # Both end up in other machines' files, one to a line.
     host_key: Annotated[str, Field(pattern=r"^(ssh|ecdsa)-[a-z0-9-]{1,40} [A-Za-z0-9+/]{4,3000}={0,3}$")] | None = None
     listens: bool = False
+    checks_signatures: bool = False
 
     @field_validator("address")
     @classmethod

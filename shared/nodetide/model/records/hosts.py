@@ -15,6 +15,7 @@ class Host(NamedTuple):
     # When it enrolled, in Unix seconds.
     since: float
     listens: bool
+    checks_signatures: bool
 
 
 class HostChanges(BaseModel):
@@ -36,9 +37,18 @@ class HostListPart(BaseModel):
     hosts: dict[str, Host]
 
 
+class SigningKey(BaseModel):
+    """It signs host entries. RSA, since an agent can check that with Python alone."""
+
+    # PKCS #8, encrypted under a key from the deployment's secret.
+    pem: str
+
+
 def host_of(machine: Machine) -> Host:
     since = (machine.enrolled_at or machine.planned_at).timestamp()
-    return Host(machine.node, machine.address or "", machine.host_key, since, machine.listens)
+    return Host(
+        machine.node, machine.address or "", machine.host_key, since, machine.listens, machine.checks_signatures
+    )
 
 
 def hosts_of(nodes: Iterable[Node]) -> dict[str, Host]:

@@ -63,6 +63,8 @@ class Machine(BaseModel):
     host_key: str | None = None
     # Its agent takes introductions from other nodes.
     listens: bool = False
+    # It has the cluster's public key, and so needs no seal that was made for it alone.
+    checks_signatures: bool = False
     # It is `ready` on record, so that its daemon may start, and is shown as booting until the scheduler has seen that.
     awaits_registration: bool = False
     # An unhealthy machine stays `ready` on record until it is given up, and takes no new job.

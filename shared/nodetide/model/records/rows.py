@@ -52,6 +52,7 @@ HOSTS = "hosts|"
 # In this order, so that one scan reads the changes and then the list that may have taken them in.
 HOST_CHANGES, HOST_LIST = "hosts|changes|", "hosts|list"
 HOST_LIST_PARTS = "host-list|"
+SIGNING_KEY = "signing-key"
 NODES = "node|"
 RUNNING = "request|"
 FINISHED = "finished|"

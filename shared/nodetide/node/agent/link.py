@@ -64,7 +64,7 @@ class Link:
         if not enrolled.exists():
             digest = hashlib.sha256(self._credential.encode()).hexdigest()
             body = {"credential_digest": digest, "address": address, "host_key": host_key, "listens": listens}
-            self._until_told("enrol", self._plan["token"], body)
+            self._until_told("enrol", self._plan["token"], {**body, "checks_signatures": True})
             enrolled.touch()
 
     def bootstrap_config(self) -> BootstrapConfig:

@@ -2,12 +2,15 @@
 
 A machine listens, enrols, and is then told of all that enrolled before it. It introduces itself to each of those, with
 a seal that the control plane made for that one reader. So of any two machines, the later brings both up to date.
+In a large cluster one signature takes the place of the seals, which would cost the control plane too much.
 """
 
 from __future__ import annotations
 
+import hashlib
 import hmac
 import json
+import re
 import socket
 import threading
 import time
@@ -19,12 +22,16 @@ from .host import Failed, Host
 from .plan import BootstrapConfig, HostEntry, Plan
 
 PORT = 6821
-_SEAL_LENGTH = 64
+# A seal, or the start of a signature.
+_ANSWER_LENGTH = 64
+RSA_EXPONENT = 65537
+# From RFC 8017, section 9.2.
+_SHA256_INFO = bytes.fromhex("3031300d060960864801650304020105000420")
 _LONGEST_MESSAGE = 8192
 # The boot waits this long for answers. Those who stay silent are tried again in the background.
 _FIRST_ROUNDS = (0.1, 0.3)
 _LATER_ROUNDS = (1, 2, 4, 8, 15, 30, 60, 120, 240, 480)
-_KEY = "peer-key"
+_KEY, _PUBLIC_KEY = "peer-key", "peer-public-key"
 
 
 class Peers:
@@ -41,10 +48,16 @@ class Peers:
     def meet(self, bootstrap_config: BootstrapConfig) -> None:
         if not self._is_bound:
             raise Failed(f"UDP port {PORT} of {self._address} is in use, or that address is not this node's")
+        replace_file(self._host.mark(_PUBLIC_KEY), (bootstrap_config["public_key"] or "").encode(), 0o600)
         replace_file(self._host.mark(_KEY), bootstrap_config["key"].encode(), 0o600)
         self._learn([json.loads(bootstrap_config["card"]), *(peer["card"] for peer in bootstrap_config["peers"])])
         self.listen()
-        waiting = {peer["seal"].encode(): peer["card"]["address"] for peer in bootstrap_config["peers"] if peer["seal"]}
+        signature = (bootstrap_config["signature"] or "").encode()
+        proofs = (
+            (peer["card"]["address"], signature if peer["checks_signatures"] else (peer["seal"] or "").encode())
+            for peer in bootstrap_config["peers"]
+        )
+        waiting = {(address, proof[:_ANSWER_LENGTH]): proof for address, proof in proofs if proof}
         self._introduce(bootstrap_config["card"].encode(), waiting, _FIRST_ROUNDS)
         later = bootstrap_config["card"].encode(), waiting, _LATER_ROUNDS
         threading.Thread(target=self._introduce, args=later, daemon=True).start()
@@ -55,34 +68,37 @@ class Peers:
     def listen(self) -> None:
         key = self._host.mark(_KEY).read_bytes()
         self._host.transcript.hide(key)
-        threading.Thread(target=self._welcome, args=[key], daemon=True).start()
+        modulus = int(self._host.mark(_PUBLIC_KEY).read_bytes() or b"0", 16)
+        threading.Thread(target=self._welcome, args=[key, modulus], daemon=True).start()
 
-    def _introduce(self, entry: bytes, waiting: dict[bytes, str], rounds: tuple[float, ...]) -> None:
+    def _introduce(self, entry: bytes, waiting: dict[tuple[str, bytes], bytes], rounds: tuple[float, ...]) -> None:
         """Removes from `waiting` each peer that answers."""
         with socket.socket(socket.AF_INET, socket.SOCK_DGRAM) as outward:
             outward.bind((self._address, 0))
             for seconds in rounds:
-                for seal, address in list(waiting.items()):
+                for (address, _), proof in list(waiting.items()):
                     with suppress(OSError):
-                        outward.sendto(seal + entry, (address, PORT))
+                        outward.sendto(proof + entry, (address, PORT))
                     # Answers are taken as they come, or a large cluster's would overflow the socket.
-                    for answer, _ in _received(outward, 0):
-                        waiting.pop(answer, None)
+                    for answer, sender in _received(outward, 0):
+                        waiting.pop((sender[0], answer), None)
                 give_up_at = time.monotonic() + seconds
                 while waiting and (left := give_up_at - time.monotonic()) > 0:
-                    for answer, _ in _received(outward, left):
-                        waiting.pop(answer, None)
+                    for answer, sender in _received(outward, left):
+                        waiting.pop((sender[0], answer), None)
 
-    def _welcome(self, key: bytes) -> None:
+    def _welcome(self, key: bytes, modulus: int) -> None:
         while True:
-            sealed = [(text, sender) for text, sender in _received(self._socket, None) if _is_sealed(text, key)]
-            if not sealed:
+            proven = [
+                (text, sender) for text, sender in _received(self._socket, None) if _is_proven(text, key, modulus)
+            ]
+            if not proven:
                 continue
             try:
-                self._learn([json.loads(text[_SEAL_LENGTH:]) for text, _ in sealed])
+                self._learn([json.loads(text[text.index(b"{") :]) for text, _ in proven])
                 # Only now, so that an answer means that the name resolves here.
-                for text, sender in sealed:
-                    self._socket.sendto(text[:_SEAL_LENGTH], sender)
+                for text, sender in proven:
+                    self._socket.sendto(text[:_ANSWER_LENGTH], sender)
             except OSError as error:
                 self._host.transcript.note(f"nodetide: a new node could not be noted: {error}")
 
@@ -104,8 +120,19 @@ def seal_of(entry: bytes, key: bytes) -> str:
     return hmac.new(key, entry, "sha256").hexdigest()
 
 
-def _is_sealed(text: bytes, key: bytes) -> bool:
-    return hmac.compare_digest(text[:_SEAL_LENGTH], seal_of(text[_SEAL_LENGTH:], key).encode())
+def _is_proven(text: bytes, key: bytes, modulus: int) -> bool:
+    proof, brace, rest = text.partition(b"{")
+    entry = brace + rest
+    return hmac.compare_digest(proof, seal_of(entry, key).encode()) or _is_signature(proof, entry, modulus)
+
+
+def _is_signature(proof: bytes, entry: bytes, modulus: int) -> bool:
+    """RSASSA-PKCS1-v1_5. It builds the one block that is right and compares, so that nothing is parsed."""
+    length = (modulus.bit_length() + 7) // 8
+    if not (length and re.fullmatch(rb"[0-9a-f]{%d}" % (2 * length), proof)):
+        return False
+    block = b"\x01" + (b"\x00" + _SHA256_INFO + hashlib.sha256(entry).digest()).rjust(length - 2, b"\xff")
+    return pow(int(proof, 16), RSA_EXPONENT, modulus) == int.from_bytes(block, "big")
 
 
 def _received(source: socket.socket, patience: float | None) -> list[tuple[bytes, tuple[str, int]]]:

@@ -111,8 +111,9 @@ class HostEntry(TypedDict):
 
 class Peer(TypedDict):
     card: HostEntry
-    # Proves our own host entry to this peer, and to no other. None if its agent does not listen.
+    # Proves our own host entry to this peer, and to no other. None if it takes the signature, or does not listen.
     seal: str | None
+    checks_signatures: bool
 
 
 class BootstrapConfig(TypedDict):
@@ -125,6 +126,9 @@ class BootstrapConfig(TypedDict):
     card: str
     # Checks the seals that others send us.
     key: str
+    # In a large cluster: an RSA modulus that checks others' signatures, and our own entry's. Both are in hex.
+    public_key: str | None
+    signature: str | None
     peers: list[Peer]
 
 

@@ -2,8 +2,7 @@
 
 from typing import Annotated
 
-from fastapi import APIRouter, Depends
-from fastapi.responses import JSONResponse
+from fastapi import APIRouter, Depends, Response
 
 from nodetide.control.api.access import Bearer, TheContext
 from nodetide.control.triggers.agents import AgentCall, check_set_token, instance_slot_for
@@ -30,8 +29,8 @@ def enrol(call: Annotated[AgentCall, Depends(_with_token)], enrolment: Enrolment
 
 
 @router.post("/{node}/{vm}/briefing", response_model=None)
-def briefing(call: Annotated[AgentCall, Depends(_with_credential)]) -> JSONResponse:
-    return JSONResponse(call.bootstrap_config())
+def briefing(call: Annotated[AgentCall, Depends(_with_credential)]) -> Response:
+    return Response(call.bootstrap_config(), media_type="application/json")
 
 
 @router.post("/{node}/{vm}/report")
