@@ -26,14 +26,20 @@ def apply_cluster(name: str, scheduler: str = "none", **settings: object) -> Non
 
 
 @contextmanager
-def running_stack(most_nodes: int = 1000, launch: str = "auto", boot: Boot = "instant") -> Iterator[Stack]:
-    """Its cluster is `lab`, with one pool `cpu`."""
+def empty_stack(boot: Boot = "instant", runner: bool = True) -> Iterator[Stack]:
     with tempfile.TemporaryDirectory() as home:
         os.environ["NODETIDE_HOME"] = home
         stack = Stack()
-        stack.up(boot)
+        stack.up(boot, runner=runner)
         try:
-            apply_cluster("lab", max=most_nodes, launch=launch)
             yield stack
         finally:
             stack.down()
+
+
+@contextmanager
+def running_stack(most_nodes: int = 1000, launch: str = "auto", boot: Boot = "instant") -> Iterator[Stack]:
+    """Its cluster is `lab`, with one pool `cpu`."""
+    with empty_stack(boot) as stack:
+        apply_cluster("lab", max=most_nodes, launch=launch)
+        yield stack

@@ -1,16 +1,33 @@
-"""`python bulk.py [NODES...]`: nodes up and down in bulk, and what one more costs beside them."""
+"""`python bulk.py [NODES[@COMMIT]...]`: nodes up and down in bulk, and what one more costs beside them."""
 
 import statistics
+import subprocess
 import sys
+import tempfile
 import time
 from concurrent.futures import ProcessPoolExecutor
+from pathlib import Path
+from typing import NamedTuple
 
 from busy_stack import BusyStack, busy_stack, until
-from table_calls import count_calls
 
+from nodetide.deploy.shipped import SHIPPED
 from nodetide.head.client import Client
 
 MORE = 15
+EARLIER = "1000@2f78d05"
+# The target, the figure, and the two runs between which it is the ratio.
+RATIOS = [
+    (1.3, "one_more", "10000", "10"),
+    (11, "cpu_up_and_down", "10000", "1000"),
+    (0.33, "cpu_up", "1000", EARLIER),
+]
+
+
+class Figures(NamedTuple):
+    cpu_up: float
+    cpu_up_and_down: float
+    one_more: float
 
 
 def one_more(busy: BusyStack, node: str) -> float:
@@ -20,52 +37,58 @@ def one_more(busy: BusyStack, node: str) -> float:
     return min(call.time for call in busy.calls_since(posted, f"{node}-")) - posted
 
 
-def up_and_down(count: int) -> float:
-    with busy_stack(count + MORE + 1) as busy:
-        pause = max(count / 1000, 1)
-        before, (request, posted) = busy.cpu_seconds(), busy.post("lab", "scale-up", nodes=f"lab-cpu-[1-{count}]")
-        busy.await_ready("lab", request, pause)
-        finished = Client().requests("lab", request)[0].finished_at
-        up = finished.timestamp() - posted if finished else 0
-        writes = [call for call in busy.calls_since(posted) if call.method == "PUT"]
-        print(
-            f"{count} nodes: accepted after {max(call.time for call in writes) - posted:.1f} s, in {len(writes)} writes"
-        )
-        print(f"  ready after {up:.1f} s. {busy.cpu_since(before)}", flush=True)
+def up(busy: BusyStack, count: int) -> float:
+    cpu, rows = busy.cpu_seconds(), busy.stack.table_rows()
+    request, posted = busy.post("lab", "scale-up", nodes=f"lab-cpu-[1-{count}]")
+    busy.await_ready("lab", request, pause=max(count / 1000, 1))
+    used, rows = busy.cpu_seconds()["workers"] - cpu["workers"], busy.rows_since(rows)
+    writes = [call for call in busy.calls_since(posted) if call.method == "PUT"]
+    print(f"  accepted after {max(call.time for call in writes) - posted:.1f} s, in {len(writes)} writes")
+    print(f"  ready after {time.time() - posted:.0f} s. {busy.cpu_since(cpu)}")
+    print(f"  rows for each node: {rows['read'] / count:.1f} read, {rows['written'] / count:.1f} written", end="")
+    print(f". {rows['refused']} calls refused", flush=True)
+    return used
 
-        if count != 1000:
-            time.sleep(20 + 3 * pause)
-            waits = [one_more(busy, f"lab-cpu-{count + number}") for number in range(1, MORE + 1)]
-            print(f"  one more: median {statistics.median(waits) * 1000:.0f} ms, slowest {max(waits) * 1000:.0f} ms")
-            quiet, calls = count_calls(busy, f"lab-cpu-{count + MORE + 1}")
-            print(f"  its calls: {calls}\n  a quiet minute: {quiet}", flush=True)
-            time.sleep(20)
 
-        before, (_, posted) = (
-            busy.cpu_seconds(),
-            busy.post("lab", "scale-down", nodes=f"lab-cpu-[1-{count + MORE + 1}]"),
-        )
-        until(lambda: not (busy.stack.cloud().sets() or Client().cluster("lab").cores), pause)
-        down, calls_made = time.time() - posted, busy.calls_since(posted)
-        deletions, throttled = (
-            sum(call.method != "GET" for call in calls_made),
-            sum(call.status == 429 for call in calls_made),
-        )
-        print(
-            f"  gone after {down:.1f} s, in {deletions} writes, {throttled} calls throttled. {busy.cpu_since(before)}"
-        )
-        print(f"  a worker's peak: {busy.peak_megabytes():.0f} MB", flush=True)
-    return up + down
+def down(busy: BusyStack, count: int) -> float:
+    cpu, rows = busy.cpu_seconds(), busy.stack.table_rows()
+    _, posted = busy.post("lab", "scale-down", nodes=f"lab-cpu-[1-{count + MORE}]")
+    until(lambda: not (busy.stack.cloud().sets() or Client().status("lab").pools[0].nodes), max(count / 1000, 1))
+    calls, rows = busy.calls_since(posted), busy.rows_since(rows)
+    deletions, throttled = sum(call.method != "GET" for call in calls), sum(call.status == 429 for call in calls)
+    print(f"  gone after {time.time() - posted:.0f} s, in {deletions} writes, {throttled} throttled.", end=" ")
+    print(f"{busy.cpu_since(cpu)}\n  rows for each node: {rows['read'] / count:.1f} read. {rows['refused']} refused")
+    return busy.cpu_seconds()["workers"] - cpu["workers"]
+
+
+def measure(run: str) -> Figures:
+    count, _, commit = run.partition("@")
+    print(f"{run} nodes", flush=True)
+    with tempfile.TemporaryDirectory() as folder:
+        if commit:
+            archive = subprocess.run(["git", "-C", SHIPPED, "archive", commit], check=True, capture_output=True).stdout
+            subprocess.run(["tar", "-x", "-C", folder], input=archive, check=True)
+        with busy_stack(int(count) + MORE, app=Path(folder) if commit else SHIPPED) as busy:
+            cpu_up, waits = up(busy, int(count)), [0.0]
+            if int(count) != 1000:
+                time.sleep(10)
+                waits = [one_more(busy, f"lab-cpu-{int(count) + number}") for number in range(1, MORE + 1)]
+                print(f"  one more: median {statistics.median(waits) * 1000:.0f} ms, slowest {max(waits) * 1000:.0f}")
+            cpu_down = 0 if commit else down(busy, int(count))
+            print(f"  a worker's peak: {busy.peak_megabytes():.0f} MB", flush=True)
+    return Figures(cpu_up, cpu_up + cpu_down, statistics.median(waits))
 
 
 def main() -> None:
-    times = {}
-    for count in [int(each) for each in sys.argv[1:]] or [10, 1000, 10_000]:
-        # The app's wiring is made once in a process.
+    figures = {}
+    for run in sys.argv[1:] or ["10", "1000", EARLIER, "10000"]:
+        # A client's settings are read once in a process.
         with ProcessPoolExecutor(1) as process:
-            times[count] = process.submit(up_and_down, count).result()
-    if times.keys() >= {1000, 10_000}:
-        print(f"10,000 up and down take {times[10_000] / times[1000]:.1f} x as long as 1,000 (target: 12)")
+            figures[run] = process.submit(measure, run).result()
+    for target, name, run, other in RATIOS:
+        if figures.keys() >= {run, other}:
+            ratio = getattr(figures[run], name) / getattr(figures[other], name)
+            print(f"{name}: {run} against {other} is {ratio:.2f} x (target: {target})")
 
 
 if __name__ == "__main__":

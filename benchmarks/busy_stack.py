@@ -11,12 +11,11 @@ from pathlib import Path
 from typing import Any
 
 import psutil
-from bench_stack import running_stack
+from bench_stack import apply_cluster, empty_stack
 
 from nodetide.deploy.shipped import SHIPPED
 from nodetide.head.client import Client
 from nodetide.head.link import Link
-from nodetide.local.ports import free_ports, is_listening
 from nodetide.local.stack import Stack
 from nodetide.local.stand_in.files import Call
 from nodetide.model.errors import NotFound
@@ -34,9 +33,9 @@ def until(condition: Callable[[], object], pause: float = 1, patience: float = 3
 
 
 class BusyStack:
-    def __init__(self, stack: Stack, others: list[int]) -> None:
+    def __init__(self, stack: Stack, workers: list[int]) -> None:
         self.stack, parts = stack, {name: pid.number for name, pid in stack.living().items()}
-        self.workers = [psutil.Process(pid) for pid in (parts["runner"], *others)]
+        self.workers = [psutil.Process(pid) for pid in workers]
         self._parts = {"workers": self.workers} | {
             name: [psutil.Process(parts[name])] for name in ("azurite", "stand-in")
         }
@@ -76,6 +75,9 @@ class BusyStack:
     def cpu_since(self, before: dict[str, float]) -> str:
         return "CPU s: " + ", ".join(f"{name} {now - before[name]:.1f}" for name, now in self.cpu_seconds().items())
 
+    def rows_since(self, before: dict[str, int]) -> dict[str, int]:
+        return {kind: count - before[kind] for kind, count in self.stack.table_rows().items()}
+
     def peak_megabytes(self) -> float:
         """Of the worker that has had the most."""
         statuses = (Path(f"/proc/{each.pid}/status").read_text() for each in self.workers)
@@ -83,23 +85,25 @@ class BusyStack:
 
 
 @contextmanager
-def busy_stack(most_nodes: int, launch: str = "auto") -> Iterator[BusyStack]:
-    """All workers read the queues. The first also serves HTTP, and alone runs the timers, as the host sees to."""
-    with running_stack(most_nodes, launch) as stack, ExitStack() as running:
-        others, ports = [], free_ports(WORKERS - 1)
-        timers_off = {f"AzureWebJobs.{name}.Disabled": "true" for name in ("reconcile", "reap")}
-        for port in ports:
-            command = [sys.executable, "-P", "-m", "nodetide.local.runner", str(SHIPPED), str(port)]
-            log = running.enter_context((stack.folder / f"runner-{port}.log").open("wb"))
-            variables = os.environ | stack.settings().values | timers_off
+def busy_stack(most_nodes: int, launch: str = "auto", app: Path = SHIPPED) -> Iterator[BusyStack]:
+    """All workers read the queues and serve HTTP. The first alone runs the timers, as the host sees to."""
+    with empty_stack(runner=False) as stack, ExitStack() as running:
+        workers, settings = [], stack.settings()
+        for number in range(WORKERS):
+            timers_off = {f"AzureWebJobs.{name}.Disabled": "true" for name in ("reconcile", "reap") if number}
+            command = [sys.executable, "-P", Path(__file__).with_name("worker.py"), app, str(settings.ports["api"])]
+            log = running.enter_context((stack.folder / f"runner-{number}.log").open("wb"))
+            variables = os.environ | settings.values | timers_off
             worker = running.enter_context(subprocess.Popen(command, env=variables, stdout=log, stderr=log))
             running.callback(worker.kill)
-            others.append(worker.pid)
-        until(lambda: all(map(is_listening, ports)), 0.1)
-        busy = BusyStack(stack, others)
+            workers.append(worker.pid)
+        busy = BusyStack(stack, workers)
+        until(lambda: all(any(c.status == "LISTEN" for c in each.net_connections()) for each in busy.workers), 0.2)
+        apply_cluster("lab", max=most_nodes, launch=launch)
         # Each worker's first event loads the SDKs.
         for _ in range(8 * WORKERS):
             busy.post("lab", "node-health", idle="lab-cpu-1")
+            Client().clusters()
             time.sleep(0.15)
         time.sleep(3)
         yield busy

@@ -110,6 +110,12 @@ class RunningStack:
             session.trust_env, session.headers["Authorization"] = False, f"Bearer {self.profile['admin_token']}"
             return session.request(method, self.profile["api_url"] + route, timeout=120, **options)
 
+    def table_rows(self):
+        port = AppSettings.read(self.home / "local/local.settings.json").ports["table"]
+        with requests.Session() as session:
+            session.trust_env = False
+            return session.get(f"http://127.0.0.1:{port}/rows", timeout=120).json()
+
     def fault(self, **fault):
         values = AppSettings.read(self.home / "local/local.settings.json").values
         with requests.Session() as session:

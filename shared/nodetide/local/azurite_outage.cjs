@@ -11,6 +11,18 @@ function outageOf(port) {
   return outage && outage.ports.includes(port) && Date.now() < outage.until * 1000 ? outage : null;
 }
 
+function answerBusy(request, response) {
+  // Tables speak JSON, and queues XML.
+  const isTable = Boolean(request.headers.dataserviceversion);
+  response.writeHead(503, { "Content-Type": `application/${isTable ? "json" : "xml"}`, "x-ms-error-code": "ServerBusy" });
+  response.end(
+    isTable
+      ? JSON.stringify({ "odata.error": { code: "ServerBusy", message: { lang: "en-US", value: MESSAGE } } })
+      : `<?xml version="1.0" encoding="utf-8"?><Error><Code>ServerBusy</Code><Message>${MESSAGE}</Message></Error>`,
+  );
+  return true;
+}
+
 http.Server.prototype.emit = function (event, request, response, ...rest) {
   const outage = event === "request" && outageOf(request.socket.localPort);
   if (!outage) return emit.call(this, event, request, response, ...rest);
@@ -22,13 +34,7 @@ http.Server.prototype.emit = function (event, request, response, ...rest) {
     }, 200);
     return true;
   }
-  // Tables speak JSON, and queues XML.
-  const isTable = Boolean(request.headers.dataserviceversion);
-  response.writeHead(503, { "Content-Type": `application/${isTable ? "json" : "xml"}`, "x-ms-error-code": "ServerBusy" });
-  response.end(
-    isTable
-      ? JSON.stringify({ "odata.error": { code: "ServerBusy", message: { lang: "en-US", value: MESSAGE } } })
-      : `<?xml version="1.0" encoding="utf-8"?><Error><Code>ServerBusy</Code><Message>${MESSAGE}</Message></Error>`,
-  );
-  return true;
+  return answerBusy(request, response);
 };
+
+module.exports = { answerBusy };

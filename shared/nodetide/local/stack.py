@@ -107,6 +107,17 @@ class Stack:
             self._outage_path, json.dumps({"ports": ports, "until": time.time() + seconds, "hangs": hangs})
         )
 
+    def table_rows(self) -> dict[str, int]:
+        """How many have been read and written since Azurite started, and how many calls it has refused."""
+        import requests
+
+        with requests.Session() as session:
+            session.trust_env = False
+            counts: dict[str, int] = session.get(
+                f"http://127.0.0.1:{self.settings().ports['table']}/rows", timeout=30
+            ).json()
+        return counts
+
     def leftovers(self) -> object:
         return self._ask_stand_in("GET", "leftovers")
 
@@ -242,7 +253,7 @@ class Stack:
         for service in _PORTS_OF[name]:
             command += [f"--{service}Host", "127.0.0.1", f"--{service}Port", str(ports[service])]
         self._outage_path.unlink(missing_ok=True)
-        script = json.dumps(str(Path(__file__).with_name("azurite_outage.cjs")), ensure_ascii=False)
+        script = json.dumps(str(Path(__file__).with_name("azurite_partitions.cjs")), ensure_ascii=False)
         return command, {
             "NODE_OPTIONS": f"--require {script}",
             "NODETIDE_OUTAGE_FILE": str(self._outage_path),

@@ -163,7 +163,7 @@ class Referee:
 
 class WatchedStore(MemoryStore):
     def __init__(self, referee: Referee, now: Callable[[], datetime]) -> None:
-        super().__init__(now)
+        super().__init__(now, is_throttled=True)
         self._referee, self._clock, self._is_being_copied = referee, now, False
 
     def commit(self, partition: str, put: Sequence[rows.Row], remove: Sequence[rows.Row] = ()) -> dict[str, str]:
