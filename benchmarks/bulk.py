@@ -53,7 +53,10 @@ def up(busy: BusyStack, count: int) -> float:
 def down(busy: BusyStack, count: int) -> float:
     cpu, rows = busy.cpu_seconds(), busy.stack.table_rows()
     _, posted = busy.post("lab", "scale-down", nodes=f"lab-cpu-[1-{count + MORE}]")
-    until(lambda: not (busy.stack.cloud().sets() or Client().status("lab").pools[0].nodes), max(count / 1000, 1))
+    until(
+        lambda: not (busy.stack.cloud().sets() or Client().status("lab", afresh=False).pools[0].nodes),
+        max(count / 1000, 1),
+    )
     calls, rows = busy.calls_since(posted), busy.rows_since(rows)
     deletions, throttled = sum(call.method != "GET" for call in calls), sum(call.status == 429 for call in calls)
     print(f"  gone after {time.time() - posted:.0f} s, in {deletions} writes, {throttled} throttled.", end=" ")

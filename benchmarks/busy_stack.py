@@ -91,7 +91,13 @@ def busy_stack(most_nodes: int, launch: str = "auto", app: Path = SHIPPED) -> It
         workers, settings = [], stack.settings()
         for number in range(WORKERS):
             timers_off = {f"AzureWebJobs.{name}.Disabled": "true" for name in ("reconcile", "reap") if number}
-            command = [sys.executable, "-P", Path(__file__).with_name("worker.py"), app, str(settings.ports["api"])]
+            command = [
+                sys.executable,
+                "-P",
+                str(Path(__file__).with_name("worker.py")),
+                str(app),
+                str(settings.ports["api"]),
+            ]
             log = running.enter_context((stack.folder / f"runner-{number}.log").open("wb"))
             variables = os.environ | settings.values | timers_off
             worker = running.enter_context(subprocess.Popen(command, env=variables, stdout=log, stderr=log))

@@ -2,17 +2,23 @@
 
 import gc
 from collections import Counter
-from functools import cache, partial
+from functools import cache
 
 import pytest
 
-from nodetide.control.cloud import rate_limits
+from nodetide.control.cloud import rate_limits, watch
 from nodetide.control.cloud.watch import misses_a_vm
 from nodetide.control.context import SharedPowerStates
 from nodetide.control.engine.executor import Executor
 from nodetide.control.engine.store import ClusterRecords
+from nodetide.control.reports.costs import cost_report
+from nodetide.core.reports import problems
+from nodetide.sim.compute.virtual_machines import Seconds
 from tests.support.clusters import SUBSCRIPTION
+from tests.support.depth import DEPTH
 from tests.support.world import World
+
+LARGE = 10_000 if DEPTH == "long" else 400
 
 
 @cache
@@ -47,21 +53,93 @@ def test_a_reconcile_lets_go_of_its_rows_without_the_garbage_collector():
         gc.enable()
 
 
-def test_one_more_node_in_a_large_cluster_reads_no_other_nodes_row_and_lists_no_vms(monkeypatch):
-    world, keys = running(600), set()
+@cache
+def on_slurm(count):
+    """With a head that has seen every daemon."""
+    world, nodes = World(scheduler="slurm", max=count + 1), f"lab-cpu-[1-{count}]"
+    world.post("scale-up", nodes=nodes)
+    world.wait(70, step=5)
+    world.snapshot(idle=nodes, addressed=nodes)
+    world.wait(60, step=5)
+    return world
 
-    def noting(call, *arguments):
-        found = call(*arguments)
-        keys.update(getattr(row, "key", row) for row in found)
-        return found
 
-    for method in ("read", "scan"):
-        monkeypatch.setattr(world.store, method, partial(noting, getattr(world.store, method)))
+def rows_for_a_nodes_life(count):
+    world, others, node = on_slurm(count), f"lab-cpu-[1-{count}]", f"lab-cpu-{count + 1}"
+
+    def tell(phase):
+        phases = {"idle": others} | {phase: f"{others},{node}" if phase == "idle" else node}
+        world.snapshot(addressed=others if phase == "off" else f"{others},{node}", **phases)
+
+    steps = {
+        "resume": lambda: (world.post("scale-up", nodes=node), tell("starting")),
+        "boot": lambda: (world.run_agents(), tell("idle")),
+        "job starts": lambda: tell("busy"),
+        "job ends": lambda: tell("idle"),
+        "suspension": lambda: (world.post("scale-down", nodes=node, closed=True), tell("off")),
+    }
+    world.agents_run, counts = False, {}
+    for name, step in steps.items():
+        # Between the timer's ticks and the looks for vanished VMs, which have their own test.
+        world.wait(61 - world.runtime.now().second)
+        world.store.rows_read.clear()
+        step()
+        world.wait(8)
+        counts[name] = world.store.rows_read.total()
+        assert world.store.rows_read["node"] <= 12
+    assert (len(world.vms()), world.outcome()) == (count, ("complete", 1, None))
+    return counts
+
+
+def test_an_event_reads_as_many_rows_in_a_large_cluster_as_in_a_small_one():
+    small, large = rows_for_a_nodes_life(10), rows_for_a_nodes_life(LARGE)
+    assert large == pytest.approx(small, rel=0.2)
+
+
+def test_one_more_node_in_a_large_cluster_lists_no_vms():
+    world = running(600)
+    world.wait(61 - world.runtime.now().second)
     world.calls.clear()
     world.post("scale-up", nodes="lab-cpu-601")
     world.wait(4)
-    assert [key for key in keys if key.startswith("node|")] == ["node|lab-cpu|000601"]
     assert ("cloud.vms_in" in world.calls, world.outcome()) == (False, ("complete", 1, None))
+
+
+@pytest.mark.parametrize("launch", ["single", "bulk"])
+def test_a_burst_reads_few_rows_for_each_node_however_long_its_vms_take(launch):
+    world = World(max=300, launch=launch, idle_timeout="1d")
+    world.cloud.seconds = Seconds(creation=150)
+    world.post("scale-up", nodes="lab-cpu-[1-300]")
+    world.wait(180, step=2)
+    assert world.outcome() == ("complete", 300, None)
+    assert world.store.rows_read.total() <= 30 * 300
+
+
+def test_a_quiet_large_cluster_is_scanned_every_five_minutes_and_still_misses_a_vm_within_one(monkeypatch):
+    monkeypatch.setattr(problems, "_SCANNED_IN_A_MINUTE", 2)
+    monkeypatch.setattr(watch, "_PAGES_FOR_ALL_CLUSTERS", 0)
+    world = World(max=20, launch="bulk", idle_timeout="1d")
+    world.up(20)
+    world.wait(610, step=5)
+    world.store.rows_read.clear()
+    world.wait(600, step=5)
+    assert (world.store.rows_read["node"], world.problems()) == (2 * 20, [])
+    world.cloud.remove(world.nodes()["lab-cpu-2"].vm)
+    world.cloud.vms[world.nodes()["lab-cpu-3"].vm].power = "stopped"
+    world.wait(60)
+    assert [world.why(f"lab-cpu-{number}").reason.code for number in (2, 3)] == ["VmVanished", "VmStopped"]
+
+
+def test_jobs_between_two_scans_all_count_as_busy_time(monkeypatch):
+    monkeypatch.setattr(problems, "_SCANNED_IN_A_MINUTE", 0.1)
+    world = World(idle_timeout="1d").start("lab-cpu-1")
+    since = world.runtime.now()
+    for state in ("busy", "idle") * 12:
+        world.post("node-health", **{state: "lab-cpu-1"})
+        world.wait(20, step=5)
+    world.wait(300, step=5)
+    report = cost_report(world.context, ["lab"], since, world.runtime.now(), "cluster")
+    assert report.node_hours["busy"] * 3600 == pytest.approx(12 * 20, abs=1)
 
 
 @pytest.mark.parametrize("second", [1, 23, 51])

@@ -4,6 +4,7 @@ from dataclasses import dataclass, field
 from datetime import datetime
 
 from nodetide.control.ports import Cloud, Issuer, Queues, Runtime, Store, Webhook
+from nodetide.control.recent_rows import RecentRows
 from nodetide.model.keys import derive_key
 from nodetide.model.records.cluster import Cluster
 from nodetide.model.records.hosts import Host
@@ -42,8 +43,7 @@ class Context:
     issuer: Issuer | None = None
     webhook: Webhook | None = None
     budget_rows: dict[str, Row] = field(default_factory=dict, repr=False)
-    # By cluster and key, with when they were read.
-    recent_rows: dict[tuple[str, str], tuple[datetime, Row]] = field(default_factory=dict, repr=False)
+    recent_rows: RecentRows = field(default_factory=RecentRows, repr=False)
     # The parts of each cluster's host list, with their version.
     host_lists: dict[str, tuple[str, dict[str, Host]]] = field(default_factory=dict, repr=False)
     peer_texts: dict[str, PeerTexts] = field(default_factory=dict, repr=False)

@@ -109,13 +109,9 @@ class Stack:
 
     def table_rows(self) -> dict[str, int]:
         """How many have been read and written since Azurite started, and how many calls it has refused."""
-        import requests
-
-        with requests.Session() as session:
-            session.trust_env = False
-            counts: dict[str, int] = session.get(
-                f"http://127.0.0.1:{self.settings().ports['table']}/rows", timeout=30
-            ).json()
+        url = f"http://127.0.0.1:{self.settings().ports['table']}/rows"
+        with session_for(url) as session:
+            counts: dict[str, int] = session.get(url, timeout=30).json()
         return counts
 
     def leftovers(self) -> object:

@@ -13,7 +13,7 @@ from nodetide.control.cloud.groups import watched_groups
 from nodetide.control.cloud.scale_sets import SetMaintenance
 from nodetide.control.cloud.vm_spec import group_of
 from nodetide.control.engine.executor import Executor
-from nodetide.control.engine.index import Worklist, stored_index
+from nodetide.control.engine.index import Worklist
 from nodetide.control.ports import Group, Vm
 from nodetide.core.facts import Observation
 from nodetide.core.index.entries import Label, set_label
@@ -59,8 +59,9 @@ def observe(executor: Executor, worklist: Worklist, must_list: bool) -> Observed
     has_moving_set |= any(m.scale_set and set_label(m.scale_set) not in index.labels for m in machines)
     # In a large cluster, a list of all takes more calls than a look at each of a few.
     wants_list = has_moving_set or not is_few or len(watched) >= max(pages, 1)
-    if must_list or worklist.is_scan or (wants_list and _may_list(executor, worklist, pages)):
-        return _observe_lists(executor, worklist, must_list or worklist.is_scan)
+    is_whole = must_list or worklist.is_scan
+    if is_whole or (wants_list and (pages <= 1 or worklist.take_the_list((pages - 1) * _PAUSE_PER_PAGE))):
+        return _observe_lists(executor, worklist, is_whole)
     if wants_list:
         # The rest can wait for the next list.
         watched = [m for m in watched if m.missing_since or m.state is MachineState.LAUNCHING]
@@ -77,19 +78,6 @@ def vms_by_node(lists: Lists, sets: Iterable[ScaleSet]) -> list[tuple[str, Vm]]:
 def in_service(index: NodeIndex) -> set[str]:
     """The nodes that have a VM, in the group that the cluster file names."""
     return index.having("busy", "idle", "unhealthy", "draining", "kept") - index.having(Label.OTHER_GROUP)
-
-
-def _may_list(executor: Executor, worklist: Worklist, pages: int) -> bool:
-    now = executor.context.runtime.now()
-    until = now + (pages - 1) * _PAUSE_PER_PAGE
-
-    def claimed(index: NodeIndex) -> NodeIndex:
-        is_free = index.no_list_before is None or now >= index.no_list_before
-        return index.model_copy(update={"no_list_before": until}) if is_free else index
-
-    return pages <= 1 or (
-        stored_index(executor.records).no_list_before != until == worklist.change(claimed).no_list_before
-    )
 
 
 def _observe_lists(executor: Executor, worklist: Worklist, is_whole: bool) -> Observed:

@@ -12,8 +12,8 @@ from nodetide.model.records.hosts import Host, HostChanges, HostList, HostListPa
 from nodetide.model.records.nodes import Node
 from nodetide.model.records.rows import Row
 
-# Every reader reads the waiting changes, so they are worked in early.
-_MOST_WAITING = 2
+# Every reader reads the waiting changes, and working them in takes a transaction.
+_MOST_WAITING = 5
 _MOST_SINCE_PARTS = 200
 # A row holds half a million characters, and a transaction 4 MiB.
 _PART_CHARACTERS = 400_000

@@ -2,7 +2,7 @@
 
 from collections.abc import Callable, Collection, Iterable
 from contextlib import suppress
-from datetime import datetime
+from datetime import datetime, timedelta
 from functools import partial
 
 from nodetide.control.engine.store import ClusterRecords
@@ -32,15 +32,20 @@ def current_index(records: ClusterRecords) -> NodeIndex:
     return _with_entries(records, index, unfiled)
 
 
+class Occupied(Exception):
+    pass
+
+
 class Worklist:
     """One reconcile's nodes. They are under its lease, so that reconciles which overlap share the work."""
 
-    def __init__(self, records: ClusterRecords, by_timer: bool) -> None:
+    def __init__(self, records: ClusterRecords, by_timer: bool, may_wait: bool) -> None:
+        """With `may_wait`, it raises `Occupied` while another reconcile is at work."""
         self._records, self._now = records, records.context.runtime.now
         self._holder = records.context.runtime.unique_id()
         # Set if it falls to this reconcile to scan.
         self._scan_until: datetime | None = None
-        records.retrying(partial(self._take_what_is_due, by_timer))
+        records.retrying(partial(self._take_what_is_due, by_timer, may_wait))
         # All that this reconcile looks at, with or without a lease.
         self._view, self._in_view = stored_index(records), dict[str, Node | None]()
         self.nodes = set(self._own(self._view))
@@ -74,6 +79,19 @@ class Worklist:
         self._records.fresh_nodes(own)
         self.nodes |= own
         return own
+
+    def take_the_list(self, pause: timedelta) -> bool:
+        """Whether this reconcile may list the VMs. If so, no other may for that long."""
+        until = self._now() + pause
+
+        def claimed(index: NodeIndex) -> NodeIndex:
+            if index.no_list_before and self._now() < index.no_list_before:
+                return index
+            return filing.leased_to(index, self._holder, set(), self._now()).model_copy(
+                update={"no_list_before": until}
+            )
+
+        return stored_index(self._records).no_list_before != until == self.change(claimed).no_list_before
 
     def file_scan(self, state: State, read_at: datetime) -> None:
         """The state has all nodes, as read from `read_at` on."""
@@ -112,18 +130,22 @@ class Worklist:
 
         return self._records.retrying(attempt)
 
-    def _take_what_is_due(self, by_timer: bool) -> None:
+    def _take_what_is_due(self, by_timer: bool, may_wait: bool) -> None:
         records = self._records
-        state, changes = records.state(), records.scan_by_key(rows.CHANGED, Changed)
-        before, now = stored_index(records), self._now()
-        index = filing.leased_to(before, self._holder, _names_in(changes.values()) | filing.due_now(before, now), now)
+        state, index = records.state(), stored_index(records)
+        if may_wait and self._holder not in index.leases and filing.has_young_lease(index, self._now()):
+            raise Occupied
+        before, changes, now = index, records.scan_by_key(rows.CHANGED, Changed), self._now()
+        names = _names_in(changes.values()) | filing.due_now(index, now)
+        if names or any(lease.until <= now for lease in index.leases.values()):
+            index = filing.leased_to(index, self._holder, names, now)
         if changes:
             index = index.model_copy(update={"changed_at": now})
         if filing.needs_scan(state, index, by_timer, now):
             self._scan_until = filing.lease_end(
                 max(state.ledger.nodes, index.last_scan.rows if index.last_scan else 0), now
             )
-            index = index.model_copy(update={"scan_lease": Lease(until=self._scan_until)})
+            index = index.model_copy(update={"scan_lease": Lease(since=now, until=self._scan_until)})
         elif not (index.scan_lease and index.scan_lease.until == self._scan_until):
             self._scan_until = None
         if index != before:

@@ -16,14 +16,16 @@ from nodetide.model.records.requests import Request
 def maintain(executor: Executor, worklist: Worklist, running: Sequence[Request]) -> list[str]:
     """Returns the keys of the requests that this starts."""
     records, now = executor.records, executor.context.runtime.now
-    if worklist.index().having("unhealthy") or any(pool.outbreak for pool in records.state().ledger.pools.values()):
+    if worklist.index().having(Label.FAILS_CHECKS) or any(
+        pool.outbreak for pool in records.state().ledger.pools.values()
+    ):
         alone = look_for_mass_failures(executor)
         executor.tell_in_batches(due_for_replacement(worklist.add(alone), now()))
     if worklist.index().having(Label.OUTDATED):
         state, index = records.state(), current_index(records)
         outdated = index.having(Label.OUTDATED) - held_by(running)
         between = index.having(Label.IN_BETWEEN)
-        for chosen in list(outdated_to_replace(state, outdated, index.having("unhealthy"), between, now())):
+        for chosen in list(outdated_to_replace(state, outdated, index.having(Label.FAILS_CHECKS), between, now())):
             executor.tell(replace(chosen, nodes=chosen.nodes[:MAX_NODES_PER_FACT]))
             worklist.add(chosen.nodes[:MAX_NODES_PER_FACT])
     asked = list(successors(records.state(worklist.nodes), now()))
@@ -35,7 +37,7 @@ def maintain(executor: Executor, worklist: Worklist, running: Sequence[Request])
 def look_for_mass_failures(executor: Executor) -> list[str]:
     """Returns the unhealthy nodes that are part of none."""
     records = executor.records
-    unhealthy = current_index(records).having("unhealthy")
+    unhealthy = current_index(records).having(Label.FAILS_CHECKS)
     pools = by_pool(records.state(), unhealthy)
     state = records.state([name for names in pools.values() for name in names[:SAMPLE]])
     for fact in list(mass_failures(state, unhealthy, executor.context.runtime.now())):

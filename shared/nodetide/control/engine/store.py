@@ -20,6 +20,7 @@ from nodetide.control.ports import Conflict, put_one
 from nodetide.control.telemetry import note_changes
 from nodetide.core.decide import decide
 from nodetide.core.facts import Fact
+from nodetide.core.index.entries import with_news
 from nodetide.core.reasons import OUTCOME_LOST
 from nodetide.core.state import Backlog, Outcome, State
 from nodetide.model.errors import NotFound, OperationFailed
@@ -41,8 +42,10 @@ _ATTEMPTS = 40
 _DISPOSABLE = (rows.HEAD, rows.NEXT_RECONCILE, rows.INDEX, rows.ORPHANS, rows.HOSTS)
 _SHARED = (Cluster, Ledger, Head, Request, ScaleSet, NodeIndex, HostList)
 # In a burst, thousands of agents' calls would each read these.
-_READ_BY_ALL = frozenset([rows.CANARY, rows.CLUSTER, rows.LEDGER, rows.HEAD, rows.NEXT_RECONCILE, rows.SIGNING_KEY])
-_READS_SHARED_FOR = timedelta(milliseconds=500)
+_READ_BY_ALL = (
+    *(rows.CANARY, rows.CLUSTER, rows.LEDGER, rows.HEAD, rows.NEXT_RECONCILE),
+    *(rows.SIGNING_KEY, rows.RUNNING, rows.SCALE_SETS),
+)
 # In case the store has named the wrong row as the cause.
 _CONFLICTS_BEFORE_REREADING = 3
 # The batches of one fact share a look at the queue.
@@ -75,8 +78,8 @@ def _opened_once(row: Row, shape: type[BaseModel]) -> BaseModel:
 class ClusterRecords:
     def __init__(self, context: Context, name: str, shares_reads: bool = False) -> None:
         """
-        With `shares_reads`, it takes the cluster's own rows as this process has just read them. That is as if it had
-        read them itself and then stalled, which any function may do.
+        With `shares_reads`, it takes rows that are no node's as this process has just read them. That is as if it
+        had read them itself and then stalled, which any function may do.
         """
         if not is_name(name):
             raise UnknownCluster(name)
@@ -185,7 +188,7 @@ class ClusterRecords:
     def get(self, key: str, shape: type[RecordT], afresh: bool = False) -> RecordT | None:
         if afresh:
             self._drop([key])
-            self.context.recent_rows.pop((self.name, key), None)
+            self.context.recent_rows.drop(self.name, [key])
         found = next(iter(self._get_all([key], shape)), None)
         if found is None and key in self.unreadable:
             raise UnreadableRow(self.unreadable[key])
@@ -207,8 +210,7 @@ class ClusterRecords:
         removed = [Row(key, "", etag=self._etag(key)) for key in remove if self._etag(key)]
         if not written and not removed:
             return
-        for key in _READ_BY_ALL.intersection([*put, *remove]):
-            self.context.recent_rows.pop((self.name, key), None)
+        self.context.recent_rows.drop(self.name, [*put, *remove])
         try:
             etags = self.context.store.commit(self.name, list(written.values()), removed)
         except Conflict as conflict:
@@ -272,12 +274,11 @@ class ClusterRecords:
                 if not (request.reason == OUTCOME_LOST and self.get(rows.FINISHED + request.key, Request)):
                     put[rows.FINISHED + request.key] = request
                 remove.append(rows.RUNNING + request.key)
-        if outcome.nodes:
-            mark = self.context.runtime.unique_id()
-            put |= {rows.node_key(node.name): node for node in outcome.nodes}
-            put[rows.CHANGED + mark] = Changed(nodes={node.name for node in outcome.nodes})
-            if hosts := host_changes(state.nodes, outcome.nodes):
-                put[rows.HOST_CHANGES + mark] = HostChanges(hosts=hosts)
+        put |= {rows.node_key(node.name): node for node in outcome.nodes}
+        if names := with_news(state, outcome.nodes, self.context.runtime.now()):
+            put[rows.CHANGED + self.context.runtime.unique_id()] = Changed(nodes=names)
+        if hosts := host_changes(state.nodes, outcome.nodes):
+            put[rows.HOST_CHANGES + self.context.runtime.unique_id()] = HostChanges(hosts=hosts)
         self.write(put, remove)
 
     def _get_all(self, keys: Sequence[str], shape: type[RecordT]) -> list[RecordT]:
@@ -289,15 +290,10 @@ class ClusterRecords:
         return [entry.record for entry in entries if entry and isinstance(entry.record, shape)]
 
     def _read(self, keys: Sequence[str]) -> dict[str, Row]:
-        if keys[0] not in _READ_BY_ALL:
-            return self.context.store.read(self.name, keys)
-        (key,), now = keys, self.context.runtime.now()
-        recent = self.context.recent_rows.get((self.name, key))
-        if self._shares_reads and recent and now < recent[0] + _READS_SHARED_FOR:
-            return {key: recent[1]}
-        if found := self.context.store.read(self.name, keys):
-            self.context.recent_rows[self.name, key] = now, found[key]
-        return found
+        context = self.context
+        if self._shares_reads and keys[0].startswith(_READ_BY_ALL):
+            return context.recent_rows.read(context.store, self.name, keys[0], context.runtime.now())
+        return context.store.read(self.name, keys)
 
     def _take(self, found: Iterable[Row], shape: type[BaseModel]) -> None:
         for row in found:

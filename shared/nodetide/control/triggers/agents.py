@@ -42,7 +42,7 @@ def check_set_token(context: Context, cluster: str, scale_set: str, token: str) 
 
 def instance_slot_for(context: Context, cluster: str, scale_set: str, claim: Claim) -> InstanceSlot:
     """A set's instances share its token. Each gets only the machine to which Compute's list has bound its id."""
-    records = ClusterRecords(context, cluster)
+    records = ClusterRecords(context, cluster, shares_reads=True)
     found = records.get(rows.SCALE_SETS + scale_set, ScaleSet)
     vm = found.instances.get(claim.name) if found else None
     if vm is None:

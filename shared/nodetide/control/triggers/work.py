@@ -11,7 +11,7 @@ from nodetide.control.cloud.observe import observe
 from nodetide.control.cloud.watch import arrange_watch, misses_a_vm
 from nodetide.control.context import Context
 from nodetide.control.engine.executor import Executor
-from nodetide.control.engine.index import Worklist
+from nodetide.control.engine.index import Occupied, Worklist
 from nodetide.control.engine.launching import LAUNCHES_PER_LEASE
 from nodetide.control.engine.maintenance import maintain
 from nodetide.control.engine.store import UnknownCluster
@@ -55,13 +55,17 @@ def _reconcile(executor: Executor, work: WorkMessage) -> None:
     records, now = executor.records, executor.context.runtime.now
     if records.state().ledger.canary != records.canary().etag:
         executor.tell(facts.ReconcileBegan())
-    worklist = Worklist(records, by_timer=work.reconcile)
+    must_list = work.reconcile or bool(work.watch)
+    try:
+        worklist = Worklist(records, by_timer=work.reconcile, may_wait=not must_list)
+    except Occupied:
+        return executor.finish()
     running = records.running_requests()
     scan = FullScan(executor, worklist, running) if worklist.is_scan else None
     records.state(worklist.nodes)
     worklist.add(freed(records.state(), worklist.index(), running))
 
-    seen = observe(executor, worklist, must_list=work.reconcile or bool(work.watch))
+    seen = observe(executor, worklist, must_list)
     keys = [request.key for request in running]
     inspected = facts.Inspected(observations=seen.observations, running_requests=frozenset(keys))
     executor.tell_in_batches(replace(inspected, nodes=[*worklist.nodes]))
@@ -75,7 +79,7 @@ def _reconcile(executor: Executor, work: WorkMessage) -> None:
     _launch(executor, worklist)
 
     if scan and scan.clean_up(seen):
-        return
+        return None
     index = worklist.file(seen.has_moving_set)
     if worklist.nodes or work.reconcile:
         note_counts(records, index)
@@ -84,7 +88,7 @@ def _reconcile(executor: Executor, work: WorkMessage) -> None:
     # What this reconcile has changed is itself due now.
     next_in = SHORTEST_PAUSE if executor.has_changed_rows else pause
     executor.tell(facts.ReconcileEnded(next_in=next_in))
-    executor.finish(next_in)
+    return executor.finish(next_in)
 
 
 def _carry_on_searches(executor: Executor, worklist: Worklist, fact: facts.Inspected) -> None:

@@ -7,7 +7,7 @@ from typing import NamedTuple
 
 from nodetide.core.capacity.breaker import is_news
 from nodetide.core.health.drift import CurrentHashes, is_in_between, is_replaceable
-from nodetide.core.health.unhealthy import patience_ends
+from nodetide.core.health.unhealthy import is_unhealthy, patience_ends
 from nodetide.core.machines.lifecycle import LEASE_MARGIN, may_call
 from nodetide.core.machines.observe import SECOND_READ_AFTER
 from nodetide.core.machines.timeouts import idle_deadline
@@ -36,6 +36,8 @@ class Label(StrEnum):
     OTHER_GROUP = "other-group"
     # It is past its idle timeout, and stays for the pool's min or for its request.
     IDLE_TOO_LONG = "idle-too-long"
+    # Unlike the condition, also while it awaits its registration.
+    FAILS_CHECKS = "fails-checks"
     OUTDATED = "outdated"
     # It counts against `replace_at_once`.
     IN_BETWEEN = "in-between"
@@ -67,11 +69,24 @@ def entries_of(state: State, nodes: Iterable[Node], now: datetime) -> dict[str, 
     }
 
 
+def with_news(state: State, changed: list[Node], now: datetime) -> set[str]:
+    """Of the nodes that a decision has changed, those that a reconcile must look at, for the index or a request."""
+    stored = {node.name: state.nodes[node.name] for node in changed if node.name in state.nodes}
+    alike = [node for node in changed if node.name in stored and _progress(node) == _progress(stored[node.name])]
+    before, after = entries_of(state, (stored[node.name] for node in alike), now), entries_of(state, alike, now)
+    return {node.name for node in changed} - {name for name in after if before[name] == after[name]}
+
+
 def next_due(state: State, node: Node, now: datetime) -> datetime | None:
     """None for a node at rest, and for one that waits only for what its labels say."""
     due_at = min(filter(None, _deadlines(state, node, now)), default=None)
     # What is overdue has been tried, and something holds it back.
     return now + timedelta(seconds=pause_since(due_at, now)) if due_at and due_at <= now else due_at
+
+
+def _progress(node: Node) -> object:
+    machines = [(machine.vm, machine.state) for machine in node.machines]
+    return machines, node.wanted, node.search, node.reason, node.last_request, node.last_ready_at
 
 
 def _deadlines(state: State, node: Node, now: datetime) -> Iterator[datetime | None]:
@@ -80,6 +95,8 @@ def _deadlines(state: State, node: Node, now: datetime) -> Iterator[datetime | N
     if machine is None:
         return
     yield from (machine.held_since, patience_ends(spec, state.ledger, node))
+    if machine.counts_as_starting:
+        yield now
     if machine.is_starting:
         yield machine.boot_deadline
     if (machine.state is S.PLANNED and not may_call(machine, now)) or (
@@ -116,8 +133,9 @@ def _labels(state: State, node: Node, hashes: CurrentHashes, now: datetime) -> I
             Label.AWAITS_LAUNCH: machine.state is S.PLANNED and may_call(machine, now),
             Label.VM_BOOTING: machine.state is S.BOOTING,
             Label.IDLE_TOO_LONG: idle_until and idle_until <= now,
+            Label.FAILS_CHECKS: is_unhealthy(node),
             Label.OUTDATED: is_replaceable(spec, node, hashes),
-            Label.ENROLLED: machine.is_starting and machine.address,
+            Label.ENROLLED: spec.head_decides and machine.is_starting and machine.address,
         }
     yield from (label.value for label, is_true in holds.items() if is_true)
     yield from filter(None, (condition, machine and machine.scale_set and set_label(machine.scale_set)))

@@ -50,14 +50,18 @@ def due_now(index: NodeIndex, now: datetime) -> set[str]:
     return set[str]().union(*(nodes for time, nodes in index.due.items() if time <= now), *expired)
 
 
+def has_young_lease(index: NodeIndex, now: datetime) -> bool:
+    """Its holder should be left to finish. Side by side, two reconciles would spoil each other's commits."""
+    return any(now < lease.since + _LEASE for lease in index.leases.values())
+
+
 def leased_to(index: NodeIndex, holder: str, names: Set[str], now: datetime) -> NodeIndex:
     """They pass from any other holder, who has seen less of them."""
-    if not names:
-        return index
-    rest = _without({other: lease.nodes for other, lease in index.leases.items()}, names)
-    leases = {other: index.leases[other].model_copy(update={"nodes": nodes}) for other, nodes in rest.items()}
-    own = rest.get(holder, set()) | names
-    leases[holder] = Lease(until=lease_end(len(own), now), nodes=own)
+    rests = {other: each.model_copy(update={"nodes": each.nodes - names}) for other, each in index.leases.items()}
+    leases = {other: lease for other, lease in rests.items() if lease.nodes or now < lease.until}
+    before = leases.get(holder) or Lease(since=now, until=now)
+    own = before.nodes | names
+    leases[holder] = Lease(since=before.since, until=lease_end(len(own), now), nodes=own)
     scan = index.scan_lease and index.scan_lease.model_copy(update={"nodes": index.scan_lease.nodes | names})
     return index.model_copy(update={"due": _without(index.due, names), "leases": leases, "scan_lease": scan})
 

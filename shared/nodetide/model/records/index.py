@@ -8,12 +8,13 @@ from nodetide.model.hostlist import Hosts
 
 
 class Changed(BaseModel):
-    """The nodes that one transaction wrote. It is a new row each time, so that no two writers ever conflict over it."""
+    """The nodes for which one transaction had news. It is a new row each time, so that no writers conflict over it."""
 
     nodes: Hosts
 
 
 class Lease(BaseModel):
+    since: datetime
     until: datetime
     nodes: Hosts = set()
 

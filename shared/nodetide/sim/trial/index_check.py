@@ -21,7 +21,7 @@ from nodetide.sim.trial.engine import Broken
 
 # A node gets these when its time comes, without a change to its row.
 _IN_TIME = {Label.AWAITS_LAUNCH, Label.AWAITS_CAPACITY, Label.IDLE_TOO_LONG}
-_WAITING = ("booting", "unhealthy", Label.AWAITS_SUCCESSOR, *_IN_TIME)
+_WAITING = ("booting", Label.FAILS_CHECKS, Label.AWAITS_SUCCESSOR, *_IN_TIME)
 _SLACK = timedelta(seconds=LONGEST_PAUSE + 1)
 
 
@@ -59,7 +59,7 @@ def _agree(filed: Entry, entry: Entry, now: datetime) -> bool:
         _IN_TIME if has_come else set()
     ):
         return False
-    if entry.due_at is None or "unhealthy" in entry.labels:
+    if entry.due_at is None or Label.FAILS_CHECKS in entry.labels:
         return True
     return filed.due_at is not None and filed.due_at <= entry.due_at + _SLACK
 
