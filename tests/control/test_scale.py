@@ -11,6 +11,7 @@ from nodetide.control.cloud.watch import misses_a_vm
 from nodetide.control.context import SharedPowerStates
 from nodetide.control.engine.executor import Executor
 from nodetide.control.engine.store import ClusterRecords
+from nodetide.control.reports import status
 from nodetide.control.reports.costs import cost_report
 from nodetide.core.reports import problems
 from nodetide.sim.compute.virtual_machines import Seconds
@@ -91,6 +92,7 @@ def rows_for_a_nodes_life(count):
     return counts
 
 
+@pytest.mark.search
 def test_an_event_reads_as_many_rows_in_a_large_cluster_as_in_a_small_one():
     small, large = rows_for_a_nodes_life(10), rows_for_a_nodes_life(LARGE)
     assert large == pytest.approx(small, rel=0.2)
@@ -117,6 +119,7 @@ def test_a_burst_reads_few_rows_for_each_node_however_long_its_vms_take(launch):
 
 def test_a_quiet_large_cluster_is_scanned_every_five_minutes_and_still_misses_a_vm_within_one(monkeypatch):
     monkeypatch.setattr(problems, "_SCANNED_IN_A_MINUTE", 2)
+    monkeypatch.setattr(status, "_MOST_COUNTED_AFRESH", 0)
     monkeypatch.setattr(watch, "_PAGES_FOR_ALL_CLUSTERS", 0)
     world = World(max=20, launch="bulk", idle_timeout="1d")
     world.up(20)

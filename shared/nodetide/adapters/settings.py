@@ -1,12 +1,15 @@
 """The function app's settings."""
 
 import os
+from dataclasses import fields
+from datetime import timedelta
 from typing import Annotated, Literal, Self
 
 from pydantic import AliasChoices, BeforeValidator, Field, SecretStr, ValidationError, model_validator
 from pydantic_settings import BaseSettings, SettingsConfigDict
 
 from nodetide.adapters.endpoints import Endpoint, Transport, is_loopback
+from nodetide.control.context import Retention
 from nodetide.model.config.values import lower_case
 from nodetide.model.errors import BadInput
 
@@ -15,6 +18,8 @@ STORAGE_CONNECTION = "AzureWebJobsStorage"
 SERVICE_BUS_CONNECTION = "NodetideServiceBus"
 
 _SAMPLE_MARK = "sample-"
+# A VM that appears late is known by its machine's record, and a week's events may still name that.
+_Days = Annotated[int, Field(ge=7, le=36_500)]
 
 
 class Settings(BaseSettings):
@@ -34,6 +39,10 @@ class Settings(BaseSettings):
     alert_url: SecretStr | None = None
     alert_format: Annotated[Literal["json", "slack", "teams"], BeforeValidator(lower_case)] = "json"
     log_level: Annotated[Literal["debug", "info", "warning", "error"], BeforeValidator(lower_case)] = "info"
+    keep_machines_days: _Days = Retention.machines.days
+    keep_usage_days: _Days = Retention.usage.days
+    keep_audit_days: _Days = Retention.audit.days
+    keep_logs_days: _Days = Retention.logs.days
 
     client_id: str | None = Field(None, validation_alias=AliasChoices("AZURE_CLIENT_ID"))
     storage_connection: SecretStr | None = Field(None, validation_alias=STORAGE_CONNECTION)
@@ -58,6 +67,12 @@ class Settings(BaseSettings):
         if any(secret.startswith(_SAMPLE_MARK) for secret in secrets) and not is_loopback(self.compute_url):
             raise ValueError("the sample secrets are public. Replace NODETIDE_SECRET and NODETIDE_ADMIN_TOKEN")
         return self
+
+    @property
+    def retention(self) -> Retention:
+        return Retention(
+            **{kind.name: timedelta(days=getattr(self, f"keep_{kind.name}_days")) for kind in fields(Retention)}
+        )
 
     @property
     def storage(self) -> Endpoint:

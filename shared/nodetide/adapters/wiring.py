@@ -78,6 +78,7 @@ def _context() -> Context:
         metadata_url=settings.metadata_url,
         secret=settings.secret.get_secret_value(),
         admin_token=admin_token,
+        retention=settings.retention,
         issuer=OpenIdIssuer(settings.issuer, settings.audience) if settings.issuer and settings.audience else None,
         webhook=HttpWebhook(alert_url, settings.alert_format, settings.deployment) if alert_url else None,
     )

@@ -1,7 +1,7 @@
 """One deployment: its ports, and the few settings that control depends on."""
 
 from dataclasses import dataclass, field
-from datetime import datetime
+from datetime import datetime, timedelta
 
 from nodetide.control.ports import Cloud, Issuer, Queues, Runtime, Store, Webhook
 from nodetide.control.recent_rows import RecentRows
@@ -29,6 +29,16 @@ class SharedPowerStates:
 
 
 @dataclass(frozen=True)
+class Retention:
+    """Thirteen months let a report compare a month with the same one a year before."""
+
+    machines: timedelta = timedelta(days=397)
+    usage: timedelta = timedelta(days=397)
+    audit: timedelta = timedelta(days=397)
+    logs: timedelta = timedelta(days=90)
+
+
+@dataclass(frozen=True)
 class Context:
     store: Store
     history: Store
@@ -42,6 +52,7 @@ class Context:
     admin_token: str | None = field(default=None, repr=False)
     issuer: Issuer | None = None
     webhook: Webhook | None = None
+    retention: Retention = field(default_factory=Retention)
     budget_rows: dict[str, Row] = field(default_factory=dict, repr=False)
     recent_rows: RecentRows = field(default_factory=RecentRows, repr=False)
     # The parts of each cluster's host list, with their version.

@@ -1,6 +1,5 @@
 """`replay`."""
 
-from datetime import timedelta
 from pathlib import Path
 from typing import Annotated
 
@@ -18,6 +17,7 @@ from nodetide.model.errors import BadInput
 from nodetide.model.hostlist_syntax import shortened
 from nodetide.sim.replay.runs import Replay, Run
 from nodetide.sim.replay.shapes import cluster_for
+from nodetide.sim.replay.side_by_side import Setting, started
 from nodetide.sim.replay.traces import read_trace
 
 _MOST_TIMEOUTS = 20
@@ -59,20 +59,9 @@ def replay(
     if not work.jobs:
         raise BadInput("\n".join([f"No job of {trace} can run.", *notes]))
 
-    runs: list[Run] = []
-    settings: list[tuple[str, timedelta | None]] = [*timeouts.items()] or [("the file's timeouts", None)]
-    with progress(len(work.jobs) * len(settings)) as show:
-        for title, timeout in settings:
-            runs.append(
-                work.run(
-                    title,
-                    timeout,
-                    lambda done: show(
-                        len(runs) * len(work.jobs) + done, f"Replaying {len(runs) + 1} of {len(settings)}"
-                    ),
-                )
-            )
-    bounds = work.bounds()
+    settings: list[Setting] = [*timeouts.items()] or [("the file's timeouts", None)]
+    with started(work, settings) as results, progress(len(work.jobs) * len(settings)) as show:
+        runs, bounds = results(lambda done: show(done, "Replaying"))
     if html:
         html.write_text(chart_page(trace.name, notes, [*runs, *bounds]), encoding="utf-8", errors="replace")
         note(f"Wrote the chart to {html}.")

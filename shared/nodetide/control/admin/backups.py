@@ -14,6 +14,7 @@ from nodetide.control.engine.ledger_check import audit
 from nodetide.control.engine.store import ClusterRecords
 from nodetide.control.ports import Store, in_transactions
 from nodetide.control.reports.history import add_missing
+from nodetide.control.reports.pruning import is_unfiled, walk_again
 from nodetide.core import facts, reasons
 from nodetide.core.facts import Paused
 from nodetide.core.recovery.restore import end_as_lost
@@ -51,7 +52,10 @@ def take_rows(context: Context, saved: Sequence[SavedRow]) -> int:
     for (table, partition), group in groupby(saved, lambda each: (each.table, each.partition)):
         some = list({each.key: each for each in group}.values())
         if table == "history":
-            added += _add(context.history, partition, [each.row() for each in some])
+            history = [each.row() for each in some if each.key != rows.PRUNING]
+            added += _add(context.history, partition, history)
+            if any(map(is_unfiled, history)):
+                walk_again(context)
         else:
             _stage(context, partition, [each.row(rows.STAGED) for each in some if each.key.startswith(_STAGED)])
             added += _add(context.store, partition, _requests_among(context, partition, some))

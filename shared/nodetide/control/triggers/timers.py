@@ -2,12 +2,12 @@
 
 import logging
 
-from nodetide.control.api.idempotency import remove_old_idempotency_records
 from nodetide.control.cloud.groups import deleted_clusters
 from nodetide.control.cloud.watch import pages_for_each
 from nodetide.control.context import Context
 from nodetide.control.engine.executor import Executor
 from nodetide.control.reports.alerts import raise_alerts
+from nodetide.control.reports.pruning import prune_history
 from nodetide.control.triggers.retries import collect_given_up, retry_dead_letters
 from nodetide.model.messages.work import WorkMessage
 from nodetide.model.names import WORK_QUEUE
@@ -40,8 +40,7 @@ def reap_requests(context: Context) -> None:
     finally:
         collect_given_up(context)
         retry_dead_letters(context)
-    if context.runtime.now().minute == 0:
-        remove_old_idempotency_records(context)
+    prune_history(context)
 
 
 def _reap(executor: Executor) -> None:

@@ -5,6 +5,7 @@ from typing import Literal
 
 from pydantic import BaseModel
 
+from nodetide.model.api.reports import HistoryEntry
 from nodetide.model.api.status import Problem
 from nodetide.model.hostlist import Hosts
 
@@ -79,3 +80,20 @@ class Incident(BaseModel):
     # The webhook has taken the news of its beginning.
     is_told: bool = False
     ended_at: datetime | None = None
+
+
+class PastMachines(BaseModel):
+    """Some of those that existed on one day, or in one month."""
+
+    machines: list[HistoryEntry]
+
+
+class Pruning(BaseModel):
+    """The walk through the history table that removes what is too old."""
+
+    began_at: datetime | None = None
+    # The partition and the key that it has got to. None once it has reached the end.
+    after: tuple[str, str] | None = None
+    # One walk has ended, and has filed the machines of earlier releases under their days.
+    has_filed_all: bool = False
+    idempotency_pruned_at: datetime | None = None

@@ -19,6 +19,7 @@ HISTORY_TABLE = "nodetidehistory"
 
 FORMAT = 6
 FIRST_FORMAT_WITH_CANARY = 5
+FIRST_FORMAT_WITH_DAYS = 6
 
 
 def _note_vanished(shape: str, document: dict[str, Any]) -> dict[str, Any]:
@@ -64,6 +65,8 @@ STAGED = "staged|"
 BUDGETS = "budget|"
 # In the history table:
 MACHINES = "machine|"
+# The same machines, by when they existed.
+DAYS, MONTHS = "day|", "month|"
 LOGS = "log|"
 DEAD_LETTERS = "dead-letter|"
 NO_CLUSTER = "_deployment"
@@ -72,6 +75,7 @@ AUDIT = "audit|"
 IDEMPOTENCY = "receipt|"
 INCIDENTS = "incident|"
 GROUPS = "groups|"
+PRUNING = "pruning"
 # There, under METERS, each with its cluster's name:
 METERS = "_meters"
 SUMMARY = "census|"
