@@ -32,14 +32,14 @@ def slurm_folder() -> Iterator[PrivateSlurm]:
 @contextmanager
 def serving(
     slurm: PrivateSlurm, cluster: str, adjust: Callable[[str], str] = str, options: Sequence[str] = ()
-) -> Iterator[None]:
+) -> Iterator[subprocess.Popen[bytes]]:
     lines = subprocess.run(
         [*NODETIDE, "slurm", "conf", cluster, *options], capture_output=True, text=True, check=True
     ).stdout
     with subprocess.Popen([*NODETIDE, "head", "run", cluster], stderr=subprocess.DEVNULL) as service:
         try:
             slurm.start(adjust(lines))
-            yield
+            yield service
         finally:
             service.terminate()
             slurm.stop_controller()

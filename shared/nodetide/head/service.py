@@ -41,7 +41,7 @@ _SITE_CONF_PAUSE = 2
 
 
 class Scheduler(Protocol):
-    def look(self, now: datetime, stamp: datetime) -> tuple[NodeHealth, bool]:
+    def look(self, now: datetime, stamp: datetime, has_orders: bool = False) -> tuple[NodeHealth, bool]:
         """Read the scheduler, and mend what is ours to mend. Also says whether anything changed."""
 
     def obey(self, replies: list[Reply]) -> None:
@@ -61,7 +61,7 @@ class Service:
         with suppress(OperationFailed):
             self._link.identity()
         self._outbox = Outbox(cluster)
-        self._next_look = self._next_heartbeat = self._quiet_from = 0.0
+        self._look_took = self._next_look = self._next_heartbeat = self._quiet_from = 0.0
 
     def run(self) -> None:
         # A hook holds the lock for an instant, to see whether we do.
@@ -152,21 +152,23 @@ class Service:
             scheduler.look(datetime.now(UTC), self._outbox.stamp())
             raise
         if replies or time.monotonic() >= self._next_look:
-            self._look(scheduler, asked=any(reply.wants_snapshot for reply in replies))
+            self._look(scheduler, replies)
         if any(reply.orders or reply.basis for reply in replies):
             scheduler.obey(replies)
             self._next_look = 0
         return _BUSY_PAUSE if time.monotonic() < self._quiet_from else _QUIET_PAUSE
 
-    def _look(self, scheduler: Scheduler, asked: bool) -> None:
+    def _look(self, scheduler: Scheduler, replies: list[Reply]) -> None:
+        asked = any(reply.wants_snapshot for reply in replies)
         # Stamped first: whatever a hook says after this read is then the newer news.
         clock, stamp, started = datetime.now(UTC), self._outbox.stamp(), time.monotonic()
-        snapshot, changed = scheduler.look(clock, stamp)
+        snapshot, changed = scheduler.look(clock, stamp, has_orders=any(reply.orders for reply in replies))
         now = time.monotonic()
-        # A large controller is slow to answer, and is asked less often.
         # A node that has its address is about to register, and its job waits for us to see that.
         is_expectant = bool(snapshot.starting & snapshot.addressed)
-        self._next_look = now + max(0.3 if is_expectant else 1, 10 * (now - started))
+        # A large controller is slow to answer, and is asked less often. A single slow answer does not count.
+        usual, self._look_took = min(now - started, self._look_took), now - started
+        self._next_look = now + (max(0.3, 10 * usual) if is_expectant else max(1, 20 * usual))
         if snapshot.addressed != self._addressed:
             self._addressed = snapshot.addressed
             self._hosts_may_differ.set()

@@ -16,10 +16,14 @@ ROWS_PER_SECOND = 2000
 _LONGEST_BODY = 2**19
 
 
+class ServerBusy(OperationFailed):
+    pass
+
+
 class MemoryStore:
     def __init__(self, now: Callable[[], datetime | None] = lambda: None, is_throttled: bool = False) -> None:
         """Throttling makes sense only on a clock that moves while functions run."""
-        self._now, self._is_throttled = now, is_throttled
+        self._now, self.is_throttled = now, is_throttled
         self.partitions: dict[str, dict[str, Row]] = defaultdict(dict)
         # By the start of their keys, such as `node`. A call that finds nothing counts as one row.
         self.rows_read = Counter[str]()
@@ -80,10 +84,10 @@ class MemoryStore:
         self._serve(partition, max(rows, 1))
 
     def _serve(self, partition: str, rows: int) -> None:
-        now = self._now() if self._is_throttled else None
+        now = self._now() if self.is_throttled else None
         # The adapter spreads a long scan's pages over the seconds that follow.
         for later, done in enumerate(range(0, rows, SCANNED_PER_SECOND) if now else ()):
             second = partition, int(now.timestamp() if now else 0) + later
             if self._served[second] >= ROWS_PER_SECOND:
-                raise OperationFailed("Table storage failed: 503 ServerBusy")
+                raise ServerBusy("Table storage failed: 503 ServerBusy")
             self._served[second] += min(rows - done, SCANNED_PER_SECOND)

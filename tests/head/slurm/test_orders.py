@@ -320,3 +320,21 @@ def test_a_node_that_has_left_slurm_conf_is_off_once_it_has_no_job(head):
     assert head.slurm.look(head.now, head.now)[0].off == set()
     head.commands.output["squeue"] = ""
     assert head.slurm.look(head.now, head.now)[0].off == {NODE}
+
+
+LONG_QUEUE = "".join(job(number, "PENDING") for number in range(10, 20_010))
+
+
+def test_a_long_queue_is_not_read_again_while_jobs_only_start_and_end(head):
+    assert head.sees(BUSY, jobs=LONG_QUEUE + job(1, "RUNNING", NODE)).busy == {NODE}
+    for state, is_busy in [(IDLE, False), (BUSY, True), ("idle+cloud+completing", True)] * 13:
+        assert (NODE in head.sees(state, jobs="unreadable").busy) == is_busy
+    head.now += timedelta(seconds=1)
+    with pytest.raises(OperationFailed, match="squeue"):
+        head.sees(IDLE, jobs="unreadable")
+
+
+@pytest.mark.parametrize("state", [OFF, STARTING, "idle+cloud+powering_down", "idle+cloud+drain", "down+cloud"])
+def test_a_long_queue_is_read_at_once_when_anything_else_happens_to_a_node(head, state):
+    head.sees(IDLE, jobs=LONG_QUEUE)
+    assert head.sees(state, jobs=LONG_QUEUE + job(1, "SUSPENDED", NODE)).busy == {NODE}

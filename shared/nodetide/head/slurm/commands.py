@@ -59,6 +59,9 @@ class Job(NamedTuple):
 
 
 class SlurmCommands:
+    # As of the last `jobs`.
+    queue_length = 0
+
     def nodes(self, cluster: str) -> dict[str, SlurmNode]:
         """The cluster's nodes. Output that is cut off or unreadable is an error."""
         columns = f"NodeList:|,StateComplete:|,CPUs:|,Memory:|,Reason:{_ROW_END.strip()}"
@@ -82,6 +85,7 @@ class SlurmCommands:
         rows = [line.split("|") for line in output.splitlines()]
         if output and not (output.endswith("\n") and all(len(row) == len(_JOB_COLUMNS) + 1 for row in rows)):
             raise OperationFailed("The output of squeue is cut off or unreadable.")
+        self.queue_length = len(rows)
         wanted = (row for row in rows if cluster in row[2] or row[0] in also or "+" in row[0] or row[4] == "0")
         return _as_wholes([_job(cluster, *row[:-1]) for row in wanted])
 

@@ -13,6 +13,7 @@ from nodetide.head.slurm.deferred import DeferredJobs
 from nodetide.head.slurm.drains import drain_to_restore
 from nodetide.head.slurm.holds import causes_by_partition, hold_on, take_holds
 from nodetide.head.slurm.hooks import GAVE_UP, slurm_reason
+from nodetide.head.slurm.job_list import JobList
 from nodetide.head.slurm.jobs import Loss, Requeues, cause_of, is_a_limit
 from nodetide.head.slurm.memory import Binding, Held, Keeper
 from nodetide.head.slurm.no_requeue import NoRequeue, would_be_lost
@@ -49,6 +50,7 @@ class Slurm:
         self._timeouts = Timeouts(commands)
         self._looked_at = datetime.min.replace(tzinfo=UTC)
         self._nodes: dict[str, SlurmNode] = {}
+        self._job_list: JobList | None = None
         self._snapshot: NodeHealth | None = None
         # The time and the stamp of the look that first saw each node in its present phase.
         self._since: dict[str, datetime] = {}
@@ -60,16 +62,21 @@ class Slurm:
         # Held back since Slurm was last read. If such a node were woken, it would come up DOWN and stay so.
         self._newly_held: set[str] = set()
 
-    def look(self, now: datetime, stamp: datetime) -> tuple[NodeHealth, bool]:
+    def look(self, now: datetime, stamp: datetime, has_orders: bool = False) -> tuple[NodeHealth, bool]:
         before = self._nodes, self._snapshot
         self._lead = max(stamp - now, timedelta())
         self._timeouts.refresh(now)
         # First, so that the job of each prolog is in the list.
         in_prolog = self._prologs.waiting()
-        nodes, jobs = self._commands.nodes(self._cluster), self._jobs()
+        nodes = self._commands.nodes(self._cluster)
         if not nodes:
             raise OperationFailed(f"Slurm shows no node of {self._cluster}. Add the lines of `nodetide slurm conf`.")
-        for name in _nodes_of(job for job in jobs if job.has_started) & nodes.keys():
+        has_work = has_orders or in_prolog or self._memory.jobs() or any(now < h.until for h in self._memory.holds)
+        if has_work or not (self._job_list and self._job_list.still_serves(nodes, now)):
+            flags = {name: node.flags for name, node in nodes.items()}
+            self._job_list = JobList(self._jobs(), now, self._commands.queue_length, flags)
+        jobs = self._job_list.jobs
+        for name in self._job_list.nodes_with_jobs(nodes):
             nodes[name] = replace(nodes[name], has_job=True)
         for name, node in nodes.items():
             if name not in self._nodes or self._nodes[name].phase != node.phase:

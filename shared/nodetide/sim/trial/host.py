@@ -14,6 +14,7 @@ from nodetide.control.triggers.events import handle_event
 from nodetide.control.triggers.work import handle_work
 from nodetide.model.names import EVENT_QUEUES, WORK_QUEUE
 from nodetide.sim.harness import TIMERS, Crash
+from nodetide.sim.memory_store import ServerBusy
 from nodetide.sim.trial.chaos import Dropped, Odds
 from nodetide.sim.trial.engine import Engine
 from nodetide.sim.trial.outages import Outages
@@ -21,7 +22,7 @@ from nodetide.sim.trial.outages import Outages
 LONGEST_DELAY = 90
 _LONGEST_BACKLOG = 30
 # How an invocation may end under faults. Any other error is a bug, and ends the run.
-MISFORTUNES = (Crash, Dropped, CloudError, QueueUnreachable, TooBusy)
+MISFORTUNES = (Crash, Dropped, CloudError, QueueUnreachable, ServerBusy, TooBusy)
 # For each transport, how often it delivers a message, and how long it waits after a failure.
 _REDELIVERY = {"Storage queues": (5, 5), "Service Bus": (10, 0)}
 

@@ -95,7 +95,7 @@ class OnSlurm(Site):
         replies = [Reply.model_validate_json(signing.verify(body, "reply", self.stage.key)) for body in inbox]
         inbox.clear()
         time, stamp, self._seen = self.stage.head_time(), self.stage.stamp(), self._controller.view()
-        snapshot, changed = self._service.look(time, stamp)
+        snapshot, changed = self._service.look(time, stamp, has_orders=any(reply.orders for reply in replies))
         if changed or now >= self._next_heartbeat or any(reply.wants_snapshot for reply in replies):
             source = events.source_of(self.stage.spec.name)
             self.stage.send(

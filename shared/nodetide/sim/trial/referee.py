@@ -163,7 +163,7 @@ class Referee:
 
 class WatchedStore(MemoryStore):
     def __init__(self, referee: Referee, now: Callable[[], datetime]) -> None:
-        super().__init__(now, is_throttled=True)
+        super().__init__(now)
         self._referee, self._clock, self._is_being_copied = referee, now, False
 
     def commit(self, partition: str, put: Sequence[rows.Row], remove: Sequence[rows.Row] = ()) -> dict[str, str]:
@@ -183,7 +183,7 @@ class WatchedStore(MemoryStore):
         self._referee.was_rolled_back, stored = True, self.partitions[partition]
         if not keeps_newer_rows:
             stored.clear()
-        self._is_being_copied = True
+        self._is_being_copied, self.is_throttled = True, False
         for key, row in copy.items():
             stored.pop(key, None)
             self.commit(partition, [replace(row, etag=None)])

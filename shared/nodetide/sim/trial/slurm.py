@@ -77,6 +77,8 @@ class Controller(SlurmCommands):
         self._never_suspended = kept_nodes(stage.spec, name)
         self._resume_timeout = int(self._pool.boot_timeout.total_seconds()) + 60
         self._next_check = 0.0
+        # With the jobs of other partitions.
+        self.queue_length = self._engine.random.choice([0, 50_000])
         self.queue: list[ModelJob] = []
         # Called before each command that changes something, when a job has got its nodes, and when Slurm ends one.
         self.before_command: Callable[[], None] = lambda: None

@@ -47,9 +47,15 @@ class Stage:
         ports = {"store": self.store, "history": MemoryStore(engine.now), "queues": self.host}
         ports["cloud"] = WatchedCloud(self.cloud, self.referee)
         meet = Hazards(engine, self.odds, self.outages).meet
-        self.context = context_of(engine, ports, before=partial(meet, "before"), after=partial(meet, "after"))
+
+        def before(is_exposed: bool, port: str, method: str) -> None:
+            if is_exposed:
+                meet("before", port, method)
+            self.store.is_throttled = is_exposed
+
+        self.context = context_of(engine, ports, before=partial(before, True), after=partial(meet, "after"))
         # For looking at the records from outside, in no time.
-        self.unexposed = context_of(engine, ports)
+        self.unexposed = context_of(engine, ports, before=partial(before, False))
         self.host.context = self.context
         # When each VM that runs its daemon booted.
         self.daemons: dict[str, float] = {}
