@@ -1,5 +1,6 @@
 """What the head service costs itself and the controller, beside 2,000 nodes and 50,000 queued jobs."""
 
+import os
 import re
 import time
 
@@ -10,6 +11,8 @@ from slurm_stack import serving, slurm_folder
 
 from nodetide.head.client import Client
 from nodetide.local.private_slurm import PrivateSlurm
+from nodetide.local.provision.slurm import USUAL_SUITE
+from nodetide.local.provision.tools import Tools
 
 NODES, NODES_UP, QUEUED, SECONDS = 2000, 6, 50_000, 120
 # Only the service makes these calls meanwhile.
@@ -23,6 +26,13 @@ def fill_the_queue(slurm: PrivateSlurm) -> None:
         slurm.run("scontrol", "update", f"JobId={array}_[1-999]", "Comment=queued")
 
 
+def sdiag(slurm: PrivateSlurm, *options: str) -> str:
+    """The private Slurm has it, but not among its commands."""
+    libraries = Tools.in_environment().slurm(USUAL_SUITE).libraries
+    folders = os.pathsep.join(map(str, [libraries, *libraries.glob("slurm*")]))
+    return slurm.run("env", f"LD_LIBRARY_PATH={folders}", str(libraries.parents[1] / "bin/sdiag"), *options)
+
+
 def jobs_ended(report: str) -> int:
     return sum(map(int, re.findall(r"Jobs (?:completed|canceled): +(\d+)", report)))
 
@@ -31,6 +41,7 @@ def main() -> None:
     with slurm_folder() as slurm, running_stack(boot="process"):
         apply_cluster("hpc", "slurm", max=NODES)
         with serving(slurm, "hpc", lambda lines: f"{lines}\nMaxJobCount=100000\nMaxArraySize=10001\n") as service:
+            sdiag(slurm)
             up = f"hpc-cpu-[1-{NODES_UP}]"
             slurm.run("scontrol", "update", f"NodeName={up}", "State=POWER_UP")
             until(lambda: [node.state for node in Client().nodes("hpc")] == ["ready"] * NODES_UP, patience=120)
@@ -39,11 +50,11 @@ def main() -> None:
             others = f"--exclude=hpc-cpu-[{NODES_UP + 1}-{NODES}]"
             slurm.run("sbatch", "-p", "cpu", others, "--array=1-10000", "--output=/dev/null", "--wrap", "sleep 1")
             time.sleep(15)
-            slurm.run("sdiag", "--reset")
+            sdiag(slurm, "--reset")
             process, began = psutil.Process(service.pid), time.monotonic()
             before = sum(process.cpu_times()[:4])
             time.sleep(SECONDS)
-            used, took, report = sum(process.cpu_times()[:4]) - before, time.monotonic() - began, slurm.run("sdiag")
+            used, took, report = sum(process.cpu_times()[:4]) - before, time.monotonic() - began, sdiag(slurm)
             status = Client().status("hpc", afresh=True)
     calls = {
         name: (int(n), int(total))

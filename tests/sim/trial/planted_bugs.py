@@ -16,6 +16,7 @@ from nodetide.control.ports import CloudError
 from nodetide.control.triggers import retries
 from nodetide.core import actions, facts
 from nodetide.core.capacity import admission, prices
+from nodetide.core.index import entries
 from nodetide.core.machines import observe, release
 from nodetide.core.recovery import ordering, restore
 from nodetide.core.requests import admit
@@ -43,12 +44,12 @@ def no_etag_check(patch):
 def act_before_commit(patch):
     commit = ClusterRecords._commit
 
-    def create_first(records, outcome):
+    def create_first(records, state, outcome):
         for action in outcome.actions:
             if isinstance(action, actions.Create):
                 with suppress(CloudError):
                     records.context.cloud.create(new_vm(records.context, records.cluster(), action.machine))
-        commit(records, outcome)
+        commit(records, state, outcome)
 
     patch.setattr(ClusterRecords, "_commit", create_first)
 
@@ -122,7 +123,8 @@ def set_deleted_on_the_word_of_a_list(patch):
 
     tend = SetMaintenance.tend
     patch.setattr(SetMaintenance, "tend", after_a_list_that_missed_all)
-    patch.setattr(SetMaintenance, "_is_spent", lambda maintenance, found: found.state == "closed")
+    patch.setattr(SetMaintenance, "_seems_spent", lambda maintenance, found: found.state == "closed")
+    patch.setattr(scale_sets, "is_spent", lambda found, machines: True)
 
 
 def empty_sets_never_deleted(patch):
@@ -197,6 +199,19 @@ def former_groups_not_watched(patch):
     patch.setattr(groups, "watch_of", lambda context, cluster: WatchedGroups())
 
 
+def change_kept_from_the_index(patch):
+    patch.setattr(store, "with_news", lambda state, changed, now: {node.name for node in changed if not node.busy})
+
+
+def index_leaves_out_the_end_of_keeping(patch):
+    deadlines = entries._deadlines
+
+    def unless_kept(state, node, now):
+        return () if release.is_kept(node) else deadlines(state, node, now)
+
+    patch.setattr(entries, "_deadlines", unless_kept)
+
+
 # With each, a seed that caught it. The test tries that first, and searches only if a change has moved the case.
 BUGS = {
     no_etag_check: 0,
@@ -225,6 +240,8 @@ BUGS = {
     one_404_believed: 227,
     running_machines_keep_their_old_price: 82,
     former_groups_not_watched: 17,
+    change_kept_from_the_index: 2,
+    index_leaves_out_the_end_of_keeping: 2,
 }
 
 

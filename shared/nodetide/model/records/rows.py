@@ -17,9 +17,9 @@ log = logging.getLogger(__name__)
 RECORDS_TABLE = "nodetide"
 HISTORY_TABLE = "nodetidehistory"
 
-FORMAT = 6
+FORMAT = 7
 FIRST_FORMAT_WITH_CANARY = 5
-FIRST_FORMAT_WITH_DAYS = 6
+FIRST_FORMAT_WITH_DAYS = 7
 
 
 def _note_vanished(shape: str, document: dict[str, Any]) -> dict[str, Any]:
@@ -32,12 +32,13 @@ def _note_vanished(shape: str, document: dict[str, Any]) -> dict[str, Any]:
 
 # Entry n rewrites the JSON of a format-n record, given the name of its class, as format n + 1.
 MIGRATIONS: dict[int, Callable[[str, dict[str, Any]], dict[str, Any]]] = {
-    # Formats 2 to 5 only added fields, each with a default.
+    # Formats 2 to 5, and 7, only added fields, each with a default.
     1: lambda _, document: document,
     2: lambda _, document: document,
     3: lambda _, document: document,
     4: lambda _, document: document,
     5: _note_vanished,
+    6: lambda _, document: document,
 }
 
 CANARY = "canary"
