@@ -1,8 +1,8 @@
 """What the head service costs itself and the controller, beside 2,000 nodes and 50,000 queued jobs."""
 
-import os
 import re
 import time
+from pathlib import Path
 
 import psutil
 from bench_stack import apply_cluster, running_stack
@@ -14,7 +14,7 @@ from nodetide.local.private_slurm import PrivateSlurm
 from nodetide.local.provision.slurm import USUAL_SUITE
 from nodetide.local.provision.tools import Tools
 
-NODES, NODES_UP, QUEUED, SECONDS = 2000, 6, 50_000, 120
+NODES, NODES_UP, QUEUED, SECONDS = 2000, 11, 50_000, 120
 # Only the service makes these calls meanwhile.
 OWN_CALLS = ("JOB_INFO", "NODE_INFO", "PARTITION_INFO", "BUILD_INFO")
 
@@ -27,10 +27,13 @@ def fill_the_queue(slurm: PrivateSlurm) -> None:
 
 
 def sdiag(slurm: PrivateSlurm, *options: str) -> str:
-    """The private Slurm has it, but not among its commands."""
-    libraries = Tools.in_environment().slurm(USUAL_SUITE).libraries
-    folders = os.pathsep.join(map(str, [libraries, *libraries.glob("slurm*")]))
-    return slurm.run("env", f"LD_LIBRARY_PATH={folders}", str(libraries.parents[1] / "bin/sdiag"), *options)
+    """The private Slurm has it, but not among its commands. So it runs in the place of `sinfo`, with its libraries."""
+    unpacked = Tools.in_environment().slurm(USUAL_SUITE)
+    loader = min([*unpacked.libraries.glob("ld-linux*")] or Path("/lib").glob("*/ld-linux*"))
+    libraries, programs = unpacked.environment()["LD_LIBRARY_PATH"], unpacked.root / "usr/bin"
+    command = f"{loader} --library-path {libraries} --preload libnss_wrapper.so {programs}/sdiag"
+    script = (slurm.folder / "bin/sinfo").read_text().replace(f"{programs}/sinfo", command)
+    return slurm.run("sh", "-c", script, "sh", *options)
 
 
 def jobs_ended(report: str) -> int:
