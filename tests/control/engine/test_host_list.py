@@ -1,5 +1,6 @@
 """The host list that booting nodes and head nodes are given."""
 
+import dataclasses
 import hashlib
 import json
 
@@ -99,3 +100,25 @@ def test_every_peer_accepts_its_proof_whichever_release_its_agent_and_the_newcom
             )
     assert sum(config["signature"] is not None for config in configs.values()) == 3
     assert "BEGIN ENCRYPTED PRIVATE KEY" in json.loads(world.stored()[rows.SIGNING_KEY])["pem"]
+
+
+def test_a_scan_clears_all_changes_away_and_no_machine_that_has_left_comes_back(monkeypatch):
+    monkeypatch.setattr(hosts, "_MOST_WORKED_IN", 2)
+    world = booting(8)
+    for vm in world.vms():
+        world.enrol(vm)
+        world.down(vm.tags["nodetide-node"])
+    world.reconcile()
+    assert not any(key.startswith(rows.HOST_CHANGES) for key in world.stored())
+    assert listed(world) == {}
+
+
+@pytest.mark.parametrize("mishap", ["the secret is changed", "its row is damaged"])
+def test_a_signing_key_that_cannot_be_opened_is_replaced(mishap):
+    world = World()
+    before, stored = public_key_and_signature(world.records(), b""), world.store.partitions["lab"]
+    if mishap == "the secret is changed":
+        world.context = dataclasses.replace(world.context, secret="t" * 32)
+    else:
+        stored[rows.SIGNING_KEY] = dataclasses.replace(stored[rows.SIGNING_KEY], body="{", etag="other")
+    assert before != public_key_and_signature(world.records(), b"") == public_key_and_signature(world.records(), b"")

@@ -1,14 +1,22 @@
 """The index as a work queue. Scans are five minutes apart here, so that none hides a change that was missed."""
 
 import dataclasses
+from datetime import UTC, datetime
 
 import pytest
 
 from nodetide.control.engine.index import stored_index
+from nodetide.control.reports import status
+from nodetide.control.schedulers.lending import progress_of
 from nodetide.control.triggers.work import handle_work
+from nodetide.core.index import filing
 from nodetide.core.reports import problems
+from nodetide.model.errors import OperationFailed
 from nodetide.model.messages.work import WorkMessage
 from nodetide.model.records import rows
+from nodetide.model.records.index import NodeIndex
+from nodetide.model.records.ledger import Ledger
+from tests.support.clusters import document, pool
 from tests.support.world import World
 
 NODE = "lab-cpu-1"
@@ -97,3 +105,108 @@ def test_a_node_that_fails_its_checks_before_it_has_registered_counts_towards_a_
         world.report(vm, "unhealthy", step="health", detail="/home does not answer.")
     world.wait(3)
     assert "outbreak" in dict(world.problems())
+
+
+def fail():
+    raise OperationFailed("The tables answer 503.")
+
+
+def test_a_deferred_job_counts_the_idle_nodes_about_which_a_snapshot_has_no_news():
+    world = World(scheduler="slurm", limits={"max_cores": 16}).start("lab-cpu-[1-3]")
+    up = {"idle": "lab-cpu-[1-3]", "addressed": "lab-cpu-[1-3]"}
+    world.snapshot(**up)
+    world.wait(300, step=10)
+    (reply,) = world.answers_to(needs=[{"nodes": {"cpu": 4}, "jobs": "1", "count": 1}], **up)
+    assert [fit.count for fit in reply.fits] == [1]
+
+
+def test_slots_that_are_planned_after_the_max_was_lowered_are_released_at_once():
+    sizes = [{"name": "Standard_D4s_v5", "slots": 4}, {"name": "Standard_D2s_v5", "slots": 1}]
+    settings = {"sizes": sizes, "idle_timeout": "1d"}
+    world = World(max=16, **settings)
+    world.wait(2)
+    world.up(16)
+    world.apply(max=8, **settings)
+    world.wait(10)
+    assert world.records().state().ledger.of_pool("cpu").in_service == 8
+
+
+def test_what_a_changed_file_calls_for_is_done_though_the_scan_that_saw_it_failed():
+    world = World(pools={"cpu": pool(idle_timeout="1d"), "gpu": pool()}).start("lab-cpu-[1-2]")
+    world.apply(pools={"gpu": pool()})
+    world.interrupt("history.read", lambda: world.interrupt("store.commit", fail))
+    world.wait(15)
+    assert world.vms() == []
+
+
+def test_a_reconcile_that_fails_holds_up_no_other():
+    world = World(idle_timeout="1d").start("lab-cpu-[1-2]")
+    world.down("lab-cpu-2")
+    world.interrupt("cloud.vms_in", lambda: world.interrupt("store.commit", fail))
+    world.work()
+    world.up(1)
+    world.wait(2)
+    assert len(world.tried) == 3
+
+
+def test_a_scan_that_outlasts_its_lease_gets_a_longer_one_next_time():
+    now, index, seconds = datetime(2027, 1, 4, tzinfo=UTC), NodeIndex(), []
+    for _ in range(7):
+        index.scan_lease = filing.scan_lease(index, Ledger(), now)
+        seconds.append((index.scan_lease.until - now).total_seconds())
+        now = index.scan_lease.until
+    assert seconds == [15, 30, 60, 120, 240, 300, 300]
+
+
+def test_a_vm_that_vanishes_from_a_former_resource_group_is_missed_as_soon_as_any():
+    world = World(idle_timeout="1d").start(NODE)
+    world.post("node-health", busy=NODE)
+    world.apply(idle_timeout="1d", azure=document()["azure"] | {"resource_group": "other"})
+    world.wait(65)
+    world.cloud.remove(world.nodes()[NODE].vm)
+    world.wait(15)
+    assert world.why(NODE).reason.code == "VmVanished"
+
+
+def test_a_node_whose_row_could_not_be_read_is_tried_again_within_a_minute():
+    world = World(idle_timeout="1d").start(NODE)
+    world.down(NODE)
+    stored, key = world.store.partitions["lab"], rows.node_key(NODE)
+    sound, stored[key] = stored[key], dataclasses.replace(stored[key], body="{", etag="other")
+    world.wait(20)
+    stored[key] = sound
+    world.wait(50)
+    assert world.vms() == []
+
+
+def test_a_large_clusters_status_has_its_nodes_before_the_index_is_made(monkeypatch):
+    monkeypatch.setattr(status, "_MOST_COUNTED_AFRESH", 0)
+    world = World(idle_timeout="1d").start(NODE)
+    world.wait(300, step=10)
+    del world.store.partitions["lab"][rows.INDEX]
+    assert list(world.status().pools[0].nodes) == ["idle"]
+
+
+def test_a_poll_has_the_machines_of_a_request_that_completes_during_it():
+    world = World(scheduler="symphony", max=1)
+    world.post("scale-up", id="first", pool="cpu", count=1, lend=True)
+    world.wait(5)
+    world.post("scale-down", returned=True, nodes=NODE)
+    world.wait(10)
+    world.post("scale-up", id="second", pool="cpu", count=1, lend=True)
+    poll = progress_of(world.records(), ["first", "second"])
+    next(poll)
+    world.wait(5)
+    assert [machine.phase for machine in next(poll).machines] == ["ready"]
+
+
+def test_an_agents_call_takes_no_canary_that_was_read_before_a_restore_for_a_second_restore():
+    world = World(idle_timeout="1d").start(NODE)
+    (vm,) = world.vms()
+    world.report(vm)
+    world.put_back(world.copy_of_table())
+    reconcile(world)
+    restored_at = world.records().state().ledger.restored_at
+    world.context.recent_rows.drop("lab", [rows.LEDGER])
+    world.report(vm)
+    assert world.records().state().ledger.restored_at == restored_at

@@ -3,6 +3,7 @@
 A list is compared with the index, so that only the nodes whose VMs are not as expected have their rows read.
 """
 
+from collections import defaultdict
 from collections.abc import Collection, Iterable, Mapping, Sequence
 from dataclasses import dataclass, field, replace
 from datetime import datetime, timedelta
@@ -11,12 +12,12 @@ from random import Random
 
 from nodetide.control.cloud.groups import watched_groups
 from nodetide.control.cloud.scale_sets import SetMaintenance
-from nodetide.control.cloud.vm_spec import group_of
+from nodetide.control.cloud.vm_spec import group_of, groups_of
 from nodetide.control.engine.executor import Executor
 from nodetide.control.engine.index import Worklist
 from nodetide.control.ports import Group, Vm
 from nodetide.core.facts import Observation
-from nodetide.core.index.entries import Label, set_label
+from nodetide.core.index.entries import FORMER_GROUP, Label, set_label
 from nodetide.core.index.selection import SAMPLE, by_pool
 from nodetide.core.machines.lifecycle import may_still_land
 from nodetide.core.machines.observe import needs_point_read
@@ -52,7 +53,7 @@ def observe(executor: Executor, worklist: Worklist, must_list: bool) -> Observed
     in_motion = index.having(Label.VM_BOOTING, Label.VM_DELETING)
     pages = ceil((ledger.nodes + len(index.having(Label.VM_DELETING))) / VMS_PER_PAGE)
     is_few = len(in_motion) <= max(SAMPLE, pages - 1)
-    worklist.add(in_motion if is_few else in_motion & index.having(Label.OTHER_GROUP))
+    worklist.add(in_motion if is_few else ())
     machines = _machines_of(executor, worklist.nodes)
     watched = _watched(machines)
     has_moving_set = index.has_moving_set or bool(index.having(Label.AWAITS_INSTANCE))
@@ -76,8 +77,19 @@ def vms_by_node(lists: Lists, sets: Iterable[ScaleSet]) -> list[tuple[str, Vm]]:
 
 
 def in_service(index: NodeIndex) -> set[str]:
-    """The nodes that have a VM, in the group that the cluster file names."""
-    return index.having("busy", "idle", "unhealthy", "draining", "kept") - index.having(Label.OTHER_GROUP)
+    return index.having("busy", "idle", "unhealthy", "draining", "kept")
+
+
+def by_group(state: State, index: NodeIndex, names: set[str]) -> dict[Group, set[str]]:
+    """The groups that may hold their VMs."""
+    spec, found = state.cluster.spec, defaultdict(set)
+    for pool, own in by_pool(state, names).items():
+        if pool in spec.pools:
+            found[group_of(spec.placement(pool))].update(own)
+    for label, labelled in index.labels.items():
+        if label.startswith(FORMER_GROUP) and labelled & names:
+            found[Group(*label.removeprefix(FORMER_GROUP).split("/"))] |= labelled & names
+    return found
 
 
 def _observe_lists(executor: Executor, worklist: Worklist, is_whole: bool) -> Observed:
@@ -85,11 +97,10 @@ def _observe_lists(executor: Executor, worklist: Worklist, is_whole: bool) -> Ob
     state, machines = records.state(), _machines_of(executor, worklist.nodes)
     spec, maintenance = state.cluster.spec, SetMaintenance(executor, worklist, index, machines)
     watched = _watched(machines, worklist.nodes if worklist.is_scan else ())
-    moving = by_pool(state, index.having(Label.VM_BOOTING, Label.VM_DELETING) - index.having(Label.OTHER_GROUP))
-    groups = {*map(group_of, watched), *maintenance.groups_to_list()}
-    groups |= {group_of(spec.placement(pool)) for pool in spec.pools if is_whole or pool in moving}
+    wanted = index.having(Label.VM_BOOTING, Label.VM_DELETING) | (in_service(index) if is_whole else set())
+    groups = {*map(group_of, watched), *maintenance.groups_to_list(), *by_group(state, index, wanted)}
     if worklist.is_scan:
-        groups |= watched_groups(executor.context, spec.name)
+        groups |= groups_of(spec) | watched_groups(executor.context, spec.name)
     asked_at = executor.context.runtime.now()
     lists = {group: calls.vms_in(group) for group in sorted(groups)}
     maintenance.tend(lists, asked_at)
@@ -129,12 +140,10 @@ def _in_doubt(state: State, index: NodeIndex, lists: Lists, by_node: list[tuple[
     def with_status(*statuses: str) -> set[str]:
         return {node for node, vm in by_node if vm.status in statuses}
 
-    spec, staying = state.cluster.spec, with_status("creating", "present", "failed", "stopped")
-    asked = [pool for pool in spec.pools if group_of(spec.placement(pool)) in lists]
-    unlisted = [pool for pool in asked if lists[group_of(spec.placement(pool))] is None]
-    # Without a list, those in motion are read one by one.
-    pools = by_pool(state, in_service(index) - staying)
-    missing = {name for pool in asked if pool not in unlisted for name in pools.get(pool, [])}
+    staying = with_status("creating", "present", "failed", "stopped")
+    missing = in_service(index) - staying
+    # Without a list, only those in motion are read one by one.
+    missing -= set().union(*(own for group, own in by_group(state, index, missing).items() if lists.get(group) is None))
     missing |= index.having(Label.VM_BOOTING) - staying
     missing |= index.having(Label.VM_DELETING) - with_status("deleting")
     missing |= with_status("stopped") & index.having("busy", "idle", "unhealthy", "draining")

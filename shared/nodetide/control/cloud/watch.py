@@ -2,8 +2,8 @@
 
 from math import ceil
 
-from nodetide.control.cloud.observe import VMS_PER_PAGE, in_service, vms_by_node
-from nodetide.control.cloud.vm_spec import groups_of, set_of
+from nodetide.control.cloud.observe import VMS_PER_PAGE, by_group, in_service, vms_by_node
+from nodetide.control.cloud.vm_spec import set_of
 from nodetide.control.engine.executor import Executor
 from nodetide.control.engine.index import stored_index
 from nodetide.model.messages.work import WorkMessage
@@ -31,7 +31,8 @@ def misses_a_vm(executor: Executor, pages: int) -> bool:
     """Reads no node's row."""
     records, state = executor.records, executor.records.state()
     occupied = set[str]().union(*(pool.occupied for pool in state.ledger.pools.values()))
-    expected, groups = in_service(stored_index(records)) & occupied, groups_of(state.cluster.spec)
+    expected = in_service(index := stored_index(records)) & occupied
+    groups = by_group(state, index, expected)
     if not expected or max(ceil(len(occupied) / VMS_PER_PAGE), len(groups)) > pages:
         return False
     lists = {group: executor.calls.vms_in(group) for group in sorted(groups)}

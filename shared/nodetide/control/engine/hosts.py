@@ -6,7 +6,7 @@ from contextlib import suppress
 from pydantic import BaseModel
 
 from nodetide.control.engine.store import ClusterRecords
-from nodetide.control.ports import Conflict
+from nodetide.control.ports import Conflict, in_transactions
 from nodetide.model.records import rows
 from nodetide.model.records.hosts import Host, HostChanges, HostList, HostListPart, hosts_of
 from nodetide.model.records.nodes import Node
@@ -49,11 +49,13 @@ class StoredHosts:
 
     def repair(self, hosts: dict[str, Host]) -> None:
         """With what the nodes' rows said after this was made."""
-        if self._changes or hosts != self.hosts():
-            self._replace(hosts, self._changes[:_MOST_WORKED_IN])
+        if (self._changes or hosts != self.hosts()) and self._replace(hosts, self._changes[:_MOST_WORKED_IN]):
+            with suppress(Conflict):
+                for batch in in_transactions(self._changes[_MOST_WORKED_IN:]):
+                    self._context.store.commit(self._cluster, [], batch)
 
     def _since_parts(self, changes: Iterable[Row]) -> dict[str, Host | None]:
-        """The changes come in no order. A machine that has left never comes back under its name."""
+        """Workers' clocks may differ, but a machine that has left never comes back under its name."""
         found = dict(self._list.since_parts if self._list else {})
         for change in rows.sound_records(changes, HostChanges):
             found |= {vm: host for vm, host in change.hosts.items() if found.get(vm, True) is not None}
@@ -70,7 +72,7 @@ class StoredHosts:
             self._context.host_lists[self._cluster] = head.version, hosts
         return hosts
 
-    def _replace(self, hosts: dict[str, Host], taken: list[Row]) -> None:
+    def _replace(self, hosts: dict[str, Host], taken: list[Row]) -> bool:
         version = self._context.runtime.unique_id()
         if len(hosts) <= _MOST_SINCE_PARTS // 2:
             return self._commit({rows.HOST_LIST: HostList(version=version, since_parts=dict(hosts))}, taken)
@@ -79,8 +81,8 @@ class StoredHosts:
         parts = {_part_key(n): whole.model_copy(update={"hosts": dict(entries[n::count])}) for n in range(count)}
         return self._commit({rows.HOST_LIST: HostList(version=version, parts=count), **parts}, taken)
 
-    def _commit(self, put: Mapping[str, BaseModel], taken: list[Row]) -> None:
-        """Whoever loses the race has nothing left to do."""
+    def _commit(self, put: Mapping[str, BaseModel], taken: list[Row]) -> bool:
+        """Returns whether it won the race. Whoever loses has nothing left to do."""
         store = self._context.store
         before = store.read(self._cluster, [key for key in put if key != rows.HOST_LIST])
         before |= {rows.HOST_LIST: self._row} if self._row else {}
@@ -89,6 +91,8 @@ class StoredHosts:
             store.commit(
                 self._cluster, [Row(key, put[key].model_dump_json(), etag=etags.get(key)) for key in put], taken
             )
+            return True
+        return False
 
 
 def enrolled_hosts(records: ClusterRecords) -> dict[str, Host]:

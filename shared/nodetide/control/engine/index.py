@@ -1,6 +1,6 @@
 """The index as a work queue: a reconcile takes the nodes that are due, and files them again when it is done."""
 
-from collections.abc import Callable, Collection, Iterable
+from collections.abc import Callable, Collection, Iterable, Mapping
 from contextlib import suppress
 from datetime import datetime, timedelta
 from functools import partial
@@ -10,9 +10,12 @@ from nodetide.control.ports import MAX_TRANSACTION_ROWS, Conflict, in_transactio
 from nodetide.core.index import filing
 from nodetide.core.index.entries import Entry, entries_of
 from nodetide.core.state import State
+from nodetide.model.errors import NotFound, OperationFailed
 from nodetide.model.records import rows
-from nodetide.model.records.index import Changed, Lease, NodeIndex, Scan
+from nodetide.model.records.index import Changed, NodeIndex, Scan
 from nodetide.model.records.nodes import Node
+
+_UNREADABLE_TRIED_AFTER = timedelta(minutes=1)
 
 
 def stored_index(records: ClusterRecords) -> NodeIndex:
@@ -99,10 +102,8 @@ class Worklist:
         def repaired(index: NodeIndex) -> NodeIndex:
             if index.scan_lease is None or index.scan_lease.until != self._scan_until:
                 return index
-            names = (filing.names_in(index) | state.nodes.keys()) - index.scan_lease.nodes
-            entries = dict.fromkeys(names, Entry()) | entries_of(
-                state, (node for name, node in state.nodes.items() if name in names), self._now()
-            )
+            names = (filing.names_in(index) | state.nodes.keys() | state.quarantined) - index.scan_lease.nodes
+            entries = _entries(state, names, state.nodes, self._now())
             revision, restored_at = state.ledger.revision, state.ledger.restored_at
             scan = Scan(at=read_at, rows=len(state.nodes), revision=revision, restored_at=restored_at)
             return filing.filed(index, entries, self._now()).model_copy(update={"scan_lease": None, "last_scan": scan})
@@ -112,12 +113,24 @@ class Worklist:
             self._in_view = {name: state.nodes[name] for name in state.nodes.keys() - self._view.leased()}
 
     def file(self, has_moving_set: bool) -> NodeIndex:
-        def released(index: NodeIndex) -> NodeIndex:
-            leases = {holder: lease for holder, lease in index.leases.items() if holder != self._holder}
-            update = {"leases": leases, "has_moving_set": has_moving_set}
-            return _with_entries(self._records, index, self._own(index)).model_copy(update=update)
+        def with_own_entries(index: NodeIndex) -> NodeIndex:
+            filed = _with_entries(self._records, self._released(index), self._own(index))
+            return filed.model_copy(update={"has_moving_set": has_moving_set})
 
-        return self.change(released)
+        return self.change(with_own_entries)
+
+    def give_back(self) -> None:
+        """After a failure, so that the next reconcile need not wait for the leases to end."""
+
+        def without_leases(index: NodeIndex) -> NodeIndex:
+            now, own = self._now(), self._own(index)
+            due = {now: own | index.due.get(now, set())} if own else {}
+            is_own_scan = index.scan_lease and index.scan_lease.until == self._scan_until
+            update = {"due": index.due | due, "scan_lease": None if is_own_scan else index.scan_lease}
+            return self._released(index).model_copy(update=update)
+
+        with suppress(OperationFailed, NotFound):
+            self.change(without_leases)
 
     def change(self, step: Callable[[NodeIndex], NodeIndex]) -> NodeIndex:
         def attempt() -> NodeIndex:
@@ -140,12 +153,12 @@ class Worklist:
         if names or any(lease.until <= now for lease in index.leases.values()):
             index = filing.leased_to(index, self._holder, names, now)
         if changes:
-            index = index.model_copy(update={"changed_at": now})
+            # Only a scan can find the nodes of a row that cannot be read.
+            last_scan = None if None in changes.values() else index.last_scan
+            index = index.model_copy(update={"changed_at": now, "last_scan": last_scan})
         if filing.needs_scan(state, index, by_timer, now):
-            self._scan_until = filing.lease_end(
-                max(state.ledger.nodes, index.last_scan.rows if index.last_scan else 0), now
-            )
-            index = index.model_copy(update={"scan_lease": Lease(since=now, until=self._scan_until)})
+            lease = filing.scan_lease(index, state.ledger, now)
+            index, self._scan_until = index.model_copy(update={"scan_lease": lease}), lease.until
         elif not (index.scan_lease and index.scan_lease.until == self._scan_until):
             self._scan_until = None
         if index != before:
@@ -156,6 +169,11 @@ class Worklist:
                 for batch in in_transactions(keys[MAX_TRANSACTION_ROWS - 1 :]):
                     records.write({}, batch)
 
+    def _released(self, index: NodeIndex) -> NodeIndex:
+        return index.model_copy(
+            update={"leases": {each: lease for each, lease in index.leases.items() if each != self._holder}}
+        )
+
     def _own(self, index: NodeIndex) -> set[str]:
         return index.leases[self._holder].nodes if self._holder in index.leases else set()
 
@@ -165,9 +183,13 @@ def _names_in(changes: Iterable[Changed | None]) -> set[str]:
 
 
 def _with_entries(records: ClusterRecords, index: NodeIndex, names: Collection[str]) -> NodeIndex:
-    """A node without a row that can be read has no entry."""
     if not names:
         return index
-    now = records.context.runtime.now()
-    entries = dict.fromkeys(names, Entry()) | entries_of(records.state(), records.last_seen(names), now)
-    return filing.filed(index, entries, now)
+    now, seen = records.context.runtime.now(), {node.name: node for node in records.last_seen(names)}
+    return filing.filed(index, _entries(records.state(), names, seen, now), now)
+
+
+def _entries(state: State, names: Collection[str], nodes: Mapping[str, Node], now: datetime) -> dict[str, Entry]:
+    unreadable = dict.fromkeys(state.quarantined.intersection(names), Entry(due_at=now + _UNREADABLE_TRIED_AFTER))
+    known = entries_of(state, (nodes[name] for name in names if name in nodes), now)
+    return dict.fromkeys(names, Entry()) | unreadable | known

@@ -29,7 +29,7 @@ from nodetide.model.hostlist_syntax import shortened
 from nodetide.model.names import is_name, pool_of
 from nodetide.model.records import rows
 from nodetide.model.records.cluster import Canary, Cluster, Head, Orphans
-from nodetide.model.records.hosts import HostChanges, HostList, host_changes
+from nodetide.model.records.hosts import HostChanges, host_changes
 from nodetide.model.records.index import Changed, NodeIndex
 from nodetide.model.records.ledger import Ledger
 from nodetide.model.records.nodes import Node
@@ -39,8 +39,8 @@ from nodetide.model.records.scale_sets import ScaleSet
 
 _ATTEMPTS = 40
 # One of these that cannot be read is written anew.
-_DISPOSABLE = (rows.HEAD, rows.NEXT_RECONCILE, rows.INDEX, rows.ORPHANS, rows.HOSTS)
-_SHARED = (Cluster, Ledger, Head, Request, ScaleSet, NodeIndex, HostList)
+_DISPOSABLE = (rows.HEAD, rows.NEXT_RECONCILE, rows.INDEX, rows.ORPHANS, rows.SIGNING_KEY)
+_SHARED = (Cluster, Ledger, Head, Request, ScaleSet, NodeIndex)
 # In a burst, thousands of agents' calls would each read these.
 _READ_BY_ALL = (
     *(rows.CANARY, rows.CLUSTER, rows.LEDGER, rows.HEAD, rows.NEXT_RECONCILE),
@@ -237,6 +237,9 @@ class ClusterRecords:
         self._mark_nodes_older()
 
     def _decide(self, fact: Fact) -> tuple[State, Outcome]:
+        if self._shares_reads and self.state().ledger.canary != self.canary().etag:
+            # The canary may merely be the older of the two.
+            self.forget_shared()
         state = replace(self.state(fact.nodes, fact.request, fact.scale_set), canary=self.canary())
         outcome = decide(state, fact, self.context.runtime.now())
         if outcome.needs_backlog:
@@ -275,10 +278,13 @@ class ClusterRecords:
                     put[rows.FINISHED + request.key] = request
                 remove.append(rows.RUNNING + request.key)
         put |= {rows.node_key(node.name): node for node in outcome.nodes}
-        if names := with_news(state, outcome.nodes, self.context.runtime.now()):
+        now = self.context.runtime.now()
+        if names := with_news(state, outcome.nodes, now):
             put[rows.CHANGED + self.context.runtime.unique_id()] = Changed(nodes=names)
         if hosts := host_changes(state.nodes, outcome.nodes):
-            put[rows.HOST_CHANGES + self.context.runtime.unique_id()] = HostChanges(hosts=hosts)
+            put[f"{rows.HOST_CHANGES}{rows.time_key(now)}-{self.context.runtime.unique_id()}"] = HostChanges(
+                hosts=hosts
+            )
         self.write(put, remove)
 
     def _get_all(self, keys: Sequence[str], shape: type[RecordT]) -> list[RecordT]:

@@ -54,7 +54,7 @@ def progress_of(records: ClusterRecords, ids: Sequence[str]) -> Iterator[Progres
     """Leaves out the requests that are not known."""
     spec = records.cluster().spec
     for request in filter(None, (records.request(rows.request_key(each)) for each in dict.fromkeys(ids))):
-        nodes = records.state(request.starting | request.ready | request.dropped).nodes
+        nodes = records.fresh_nodes(request.starting | request.ready | request.dropped)
         own = (nodes[name] for name in in_order(nodes) if nodes[name].last_request == request.key)
         views = (
             machine_view(spec, node.machine) if node.machine else _trace_of(node, spec.full_name(node.name), request)

@@ -15,7 +15,8 @@ from nodetide.node.agent.plan import BootstrapConfig, File, HostEntry
 
 
 def host_entries(records: ClusterRecords) -> list[HostEntry]:
-    spec, hosts = records.cluster().spec, {host.node: host for host in enrolled_hosts(records).values()}
+    spec, enrolled = records.cluster().spec, enrolled_hosts(records).values()
+    hosts = {host.node: host for host in sorted(enrolled, key=lambda host: host.since)}
     return [host_entry(spec, hosts[node]) for node in in_order(hosts)]
 
 

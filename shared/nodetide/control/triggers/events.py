@@ -175,14 +175,14 @@ def _on_snapshot(executor: Executor, event: events.NodeHealthEvent, arrival: Arr
         executor.read_quotas(records.cluster().spec.pools)
     records.apply(facts.HeadHeard(at=event.time, snapshot=snapshot))
     agreed = agreeing_with(snapshot, current_index(records), records.state().ledger)
-    names, snapshot = snapshot.named_nodes() - agreed, snapshot.without_phases_of(agreed)
-    for fact in corrections(records.state(names), snapshot, event.id, event.time, arrival):
+    names, news = snapshot.named_nodes() - agreed, snapshot.without_phases_of(agreed)
+    for fact in corrections(records.state(names), news, event.id, event.time, arrival):
         if isinstance(fact, facts.Asked):
             executor.ask(fact)
         else:
             executor.tell_in_batches(fact)
     state, now = records.state(names), executor.context.runtime.now()
-    orders = list(orders_for(state, snapshot))
+    orders = list(orders_for(state, news))
     if any(order.do == "lost" for order in orders):
         # The ledger was read before the nodes, and may lack the back-off that must reach the head with this order.
         records.forget_shared()

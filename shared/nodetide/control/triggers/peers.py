@@ -1,6 +1,7 @@
 """The other machines, as a booting one is told of them, and its proof of who it is to each."""
 
 import json
+from contextlib import suppress
 from functools import lru_cache
 
 from cryptography.hazmat.primitives import hashes, serialization
@@ -55,16 +56,21 @@ def peers_as_json(records: ClusterRecords, machine: Machine, entry: bytes) -> st
 def public_key_and_signature(records: ClusterRecords, entry: bytes) -> tuple[str, str]:
     password = derive_key(records.context.secret, "signing", records.name).encode()
 
-    def stored() -> SigningKey:
-        if (found := records.get(rows.SIGNING_KEY, SigningKey)) is None:
-            encryption = serialization.BestAvailableEncryption(password)
-            pem = rsa.generate_private_key(RSA_EXPONENT, _KEY_BITS).private_bytes(
-                serialization.Encoding.PEM, serialization.PrivateFormat.PKCS8, encryption
-            )
-            records.write({rows.SIGNING_KEY: (found := SigningKey(pem=pem.decode()))})
-        return found
+    def stored() -> rsa.RSAPrivateKey:
+        found = records.get(rows.SIGNING_KEY, SigningKey)
+        # One that is damaged, or from before the secret was changed, is replaced.
+        with suppress(ValueError):
+            if found:
+                return _opened(found.pem, password)
+        key, encryption = (
+            rsa.generate_private_key(RSA_EXPONENT, _KEY_BITS),
+            serialization.BestAvailableEncryption(password),
+        )
+        pem = key.private_bytes(serialization.Encoding.PEM, serialization.PrivateFormat.PKCS8, encryption)
+        records.write({rows.SIGNING_KEY: SigningKey(pem=pem.decode())})
+        return key
 
-    key = _opened(records.retrying(stored).pem, password)
+    key = records.retrying(stored)
     return f"{key.public_key().public_numbers().n:x}", key.sign(entry, padding.PKCS1v15(), hashes.SHA256()).hex()
 
 

@@ -16,7 +16,6 @@ from nodetide.control.engine.retention import remove_if_empty, remove_old_reques
 from nodetide.control.reports.history import archive
 from nodetide.control.reports.summary import keep_summary
 from nodetide.core import facts
-from nodetide.core.capacity.pool_size import surplus
 from nodetide.model.records.hosts import hosts_of
 from nodetide.model.records.nodes import MachineState
 from nodetide.model.records.requests import Request
@@ -45,12 +44,13 @@ class FullScan:
         alive = [node.name for node in state.nodes.values() if node.machines or node.search or node.awaits_successor]
         worklist.nodes.update(alive)
         count_new_prices(executor, alive, revision)
-        executor.tell_in_batches(surplus(records.state(alive)))
 
     def clean_up(self, seen: Observed) -> bool:
         """Returns whether that removed the cluster."""
         executor, records = self._executor, self._executor.records
         self._archive_gone()
+        # What the cluster file wants may have changed meanwhile.
+        records.forget_shared()
         is_clean = sweep(executor, seen.lists)
         if records.state().ledger.adopting_since and not executor.calls.lacks_a_list:
             adopt_after_restore(executor, self._read_at)

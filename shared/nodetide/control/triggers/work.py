@@ -25,6 +25,7 @@ from nodetide.core.index.entries import SHORTEST_PAUSE, Label
 from nodetide.core.index.selection import SAMPLE, by_pool, by_reservation, freed
 from nodetide.core.pacing import seconds_to_next_reconcile
 from nodetide.core.scale_sets.bulk import MOST_IN_A_SET, may_gather
+from nodetide.model.errors import OperationFailed
 from nodetide.model.messages.retried import Received
 from nodetide.model.messages.work import WorkMessage
 from nodetide.model.names import WORK_QUEUE, is_name
@@ -52,20 +53,31 @@ def _handle(context: Context, message: Received) -> None:
 
 
 def _reconcile(executor: Executor, work: WorkMessage) -> None:
-    records, now = executor.records, executor.context.runtime.now
+    records = executor.records
     if records.state().ledger.canary != records.canary().etag:
         executor.tell(facts.ReconcileBegan())
-    must_list = work.reconcile or bool(work.watch)
     try:
-        worklist = Worklist(records, by_timer=work.reconcile, may_wait=not must_list)
+        worklist = Worklist(records, by_timer=work.reconcile, may_wait=not (work.reconcile or work.watch))
     except Occupied:
-        return executor.finish()
+        executor.finish()
+        return
+    try:
+        _work_through(executor, worklist, work)
+    except OperationFailed:
+        worklist.give_back()
+        raise
+
+
+def _work_through(executor: Executor, worklist: Worklist, work: WorkMessage) -> None:
+    records, now = executor.records, executor.context.runtime.now
+    # The ledger first, and then the requests.
+    records.state()
     running = records.running_requests()
     scan = FullScan(executor, worklist, running) if worklist.is_scan else None
     records.state(worklist.nodes)
     worklist.add(freed(records.state(), worklist.index(), running))
 
-    seen = observe(executor, worklist, must_list)
+    seen = observe(executor, worklist, must_list=work.reconcile or bool(work.watch))
     keys = [request.key for request in running]
     inspected = facts.Inspected(observations=seen.observations, running_requests=frozenset(keys))
     executor.tell_in_batches(replace(inspected, nodes=[*worklist.nodes]))
@@ -79,7 +91,7 @@ def _reconcile(executor: Executor, work: WorkMessage) -> None:
     _launch(executor, worklist)
 
     if scan and scan.clean_up(seen):
-        return None
+        return
     index = worklist.file(seen.has_moving_set)
     if worklist.nodes or work.reconcile:
         note_counts(records, index)
@@ -88,7 +100,7 @@ def _reconcile(executor: Executor, work: WorkMessage) -> None:
     # What this reconcile has changed is itself due now.
     next_in = SHORTEST_PAUSE if executor.has_changed_rows else pause
     executor.tell(facts.ReconcileEnded(next_in=next_in))
-    return executor.finish(next_in)
+    executor.finish(next_in)
 
 
 def _carry_on_searches(executor: Executor, worklist: Worklist, fact: facts.Inspected) -> None:

@@ -41,7 +41,7 @@ def top_ups(state: State, now: datetime) -> Iterator[Asked]:
 
 
 def surplus(state: State) -> Surplus:
-    """Idle nodes first, and of those the last. The state must hold all nodes."""
+    """Idle nodes first, and of those the last. The state must hold all nodes of the pools that have too many."""
     spec, chosen = state.cluster.spec, []
     pools = spec.pools.keys() & state.ledger.pools.keys()
     excess = {name: state.ledger.pools[name].in_service - spec.pools[name].max for name in pools}

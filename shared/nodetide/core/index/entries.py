@@ -19,10 +19,12 @@ from nodetide.model.records.nodes import Machine, Node
 from nodetide.model.records.nodes import MachineState as S
 
 SHORTEST_PAUSE, LONGEST_PAUSE = 1, 10
+# Before the subscription and the name of a group in which the cluster file no longer puts the node's pool.
+FORMER_GROUP = "group:"
 
 
 class Label(StrEnum):
-    """Besides these, a node has its condition in the summary as a label, and its machine's scale set."""
+    """A node's other labels are its condition in the summary, its scale set, and any former resource group."""
 
     AWAITS_LAUNCH = "awaits-launch"
     AWAITS_INSTANCE = "awaits-instance"
@@ -32,8 +34,6 @@ class Label(StrEnum):
     VM_DELETING = "vm-deleting"
     # Of those, the ones whose deletion has not been asked for yet.
     AWAITS_DELETION = "awaits-deletion"
-    # Its VM is not where the cluster file now puts its pool.
-    OTHER_GROUP = "other-group"
     # It is past its idle timeout, and stays for the pool's min or for its request.
     IDLE_TOO_LONG = "idle-too-long"
     # Unlike the condition, also while it awaits its registration.
@@ -92,8 +92,13 @@ def _progress(node: Node) -> object:
 def _deadlines(state: State, node: Node, now: datetime) -> Iterator[datetime | None]:
     spec, machine = state.cluster.spec, node.machine
     yield _unaccounted_until(node, now)
+    if node.restored_at != state.ledger.restored_at and (node.machines or node.search):
+        yield now
     if machine is None:
         return
+    is_undefined = node.wanted and not spec.defines(node.name)
+    if is_undefined or (state.cluster.deleting and (node.wanted or machine.state is S.KEPT)):
+        yield now
     yield from (machine.held_since, patience_ends(spec, state.ledger, node))
     if machine.counts_as_starting:
         yield now
@@ -123,7 +128,6 @@ def _labels(state: State, node: Node, hashes: CurrentHashes, now: datetime) -> I
         Label.AWAITS_SUCCESSOR: node.awaits_successor and machine is None,
         Label.VM_DELETING: deleting,
         Label.AWAITS_DELETION: any(each.no_call_before is None for each in deleting),
-        Label.OTHER_GROUP: any(_is_in_another_group(state, each) for each in living),
         Label.IN_BETWEEN: is_in_between(node),
         Label.AWAITS_SNAPSHOT: (spec.head_decides or spec.head_packs) and _awaits_snapshot(state, node),
     }
@@ -138,6 +142,8 @@ def _labels(state: State, node: Node, hashes: CurrentHashes, now: datetime) -> I
             Label.ENROLLED: spec.head_decides and machine.is_starting and machine.address,
         }
     yield from (label.value for label, is_true in holds.items() if is_true)
+    for each in (each for each in living if _is_in_another_group(state, each)):
+        yield f"{FORMER_GROUP}{each.subscription}/{each.resource_group}"
     yield from filter(None, (condition, machine and machine.scale_set and set_label(machine.scale_set)))
 
 

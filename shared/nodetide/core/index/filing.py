@@ -15,6 +15,7 @@ from nodetide.model.records.ledger import Ledger
 
 # For a worker that dies. One that is only slow does no harm by going on.
 _LEASE, _LEASE_PER_NODE = timedelta(seconds=15), timedelta(milliseconds=15)
+_LONGEST_FUNCTION = timedelta(minutes=5)
 # The timer is not on the second.
 _TIMER_SLACK = timedelta(seconds=30)
 _NEAR_SECONDS, _NEAR_STEP = 90, 0.25
@@ -68,6 +69,14 @@ def leased_to(index: NodeIndex, holder: str, names: Set[str], now: datetime) -> 
 
 def lease_end(nodes: int, now: datetime) -> datetime:
     return now + _LEASE + nodes * _LEASE_PER_NODE
+
+
+def scan_lease(index: NodeIndex, ledger: Ledger, now: datetime) -> Lease:
+    """If the last one ran out, it may have been too short for all the rows."""
+    until = lease_end(max(ledger.nodes, index.last_scan.rows if index.last_scan else 0), now)
+    if last := index.scan_lease:
+        until = max(until, now + min(2 * (last.until - last.since), _LONGEST_FUNCTION))
+    return Lease(since=now, until=until)
 
 
 def filed(index: NodeIndex, entries: Mapping[str, Entry], now: datetime) -> NodeIndex:

@@ -53,7 +53,8 @@ def brought_up_to_date(summary: Summary, state: State, index: NodeIndex) -> Summ
     }
     prices = tariffs(state.cluster.spec, counts, summary.billed)
     billed = [Billed(**dict(prices[kind]), machines=count) for kind, count in sorted(counts.items())]
-    pools = _by_condition(state, {condition: index.having(condition) for condition in CONDITIONS})
+    labelled = {condition: index.having(condition) for condition in CONDITIONS}
+    pools = _by_condition(state, labelled) if index.last_scan else summary.pools
     return summary.model_copy(update={"pools": pools, "billed": billed})
 
 
