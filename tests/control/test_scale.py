@@ -11,7 +11,7 @@ from nodetide.control.cloud.watch import misses_a_vm
 from nodetide.control.context import SharedPowerStates
 from nodetide.control.engine.executor import Executor
 from nodetide.control.engine.store import ClusterRecords
-from nodetide.control.reports import status
+from nodetide.control.reports import summary
 from nodetide.control.reports.costs import cost_report
 from nodetide.core.reports import problems
 from nodetide.sim.compute.virtual_machines import Seconds
@@ -119,7 +119,7 @@ def test_a_burst_reads_few_rows_for_each_node_however_long_its_vms_take(launch):
 
 def test_a_quiet_large_cluster_is_scanned_every_five_minutes_and_still_misses_a_vm_within_one(monkeypatch):
     monkeypatch.setattr(problems, "_SCANNED_IN_A_MINUTE", 2)
-    monkeypatch.setattr(status, "_MOST_COUNTED_AFRESH", 0)
+    monkeypatch.setattr(summary, "_MOST_COUNTED_AFRESH", 0)
     monkeypatch.setattr(watch, "_PAGES_FOR_ALL_CLUSTERS", 0)
     world = World(max=20, launch="bulk", idle_timeout="1d")
     world.up(20)
@@ -135,6 +135,7 @@ def test_a_quiet_large_cluster_is_scanned_every_five_minutes_and_still_misses_a_
 
 def test_jobs_between_two_scans_all_count_as_busy_time(monkeypatch):
     monkeypatch.setattr(problems, "_SCANNED_IN_A_MINUTE", 0.1)
+    monkeypatch.setattr(summary, "_MOST_COUNTED_AFRESH", 0)
     world = World(idle_timeout="1d").start("lab-cpu-1")
     since = world.runtime.now()
     for state in ("busy", "idle") * 12:

@@ -1,4 +1,5 @@
 import json
+import random
 import re
 import socket
 import subprocess
@@ -91,3 +92,10 @@ def test_a_process_has_not_ended_while_one_of_its_threads_still_holds_its_port()
         pid = Pid.of(process.pid)
         eventually(lambda: pid.process() is None)
         assert is_free(port)
+
+
+def test_a_port_that_was_chosen_and_is_not_yet_bound_is_given_to_no_other_stack(monkeypatch):
+    (port,) = free_ports(1)
+    monkeypatch.setattr(random.SystemRandom, "sample", lambda *_: range(port, port + 100))
+    assert free_ports(1) != [port]
+    assert is_free(port)

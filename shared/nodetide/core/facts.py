@@ -276,10 +276,12 @@ class ReconcileEnded(Fact):
 
 @dataclass(frozen=True, kw_only=True)
 class RowsRead(Fact):
-    """A reconcile has read every row. These could not be opened."""
+    """These rows could not be opened."""
 
     # Each one's cause, by its key.
     unreadable: Mapping[str, str]
+    # Every row was read, so all the others are sound.
+    is_scan: bool
 
 
 @dataclass(frozen=True, kw_only=True)

@@ -24,5 +24,22 @@ def is_listening(port: int) -> bool:
 
 def free_ports(count: int) -> list[int]:
     # Not the shared generator: a test that seeds it would make two stacks choose alike.
-    candidates = filter(is_free, random.SystemRandom().sample(_PORTS, 500))
+    candidates = filter(_reserve, random.SystemRandom().sample(_PORTS, 500))
     return [next(candidates) for _ in range(count)]
+
+
+def _reserve(port: int) -> bool:
+    """
+    Leaves the port in TIME_WAIT. For a minute, a server can then bind it, since each sets SO_REUSEADDR,
+    but another stack that looks for ports cannot.
+    """
+    with socket.socket() as server, socket.socket() as client:
+        try:
+            server.bind(("127.0.0.1", port))
+        except OSError:
+            return False
+        server.setsockopt(socket.SOL_SOCKET, socket.SO_REUSEADDR, 1)
+        server.listen()
+        client.connect(("127.0.0.1", port))
+        server.accept()[0].close()
+    return True

@@ -6,7 +6,7 @@ from datetime import UTC, datetime
 import pytest
 
 from nodetide.control.engine.index import stored_index
-from nodetide.control.reports import status
+from nodetide.control.reports import summary
 from nodetide.control.schedulers.lending import progress_of
 from nodetide.control.triggers.work import handle_work
 from nodetide.core.index import filing
@@ -180,7 +180,7 @@ def test_a_node_whose_row_could_not_be_read_is_tried_again_within_a_minute():
 
 
 def test_a_large_clusters_status_has_its_nodes_before_the_index_is_made(monkeypatch):
-    monkeypatch.setattr(status, "_MOST_COUNTED_AFRESH", 0)
+    monkeypatch.setattr(summary, "_MOST_COUNTED_AFRESH", 0)
     world = World(idle_timeout="1d").start(NODE)
     world.wait(300, step=10)
     del world.store.partitions["lab"][rows.INDEX]

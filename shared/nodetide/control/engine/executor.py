@@ -83,6 +83,8 @@ class Executor:
 
     def finish(self, reconcile_in: float | None = SHORTEST_PAUSE) -> None:
         """Arrange the next reconcile, and tell the head if there is news for it."""
+        if (found := self.records.quarantined()) and found - self.records.state().ledger.quarantined:
+            self.tell(facts.RowsRead(unreadable=self.records.unreadable, is_scan=False))
         if reconcile_in is not None:
             schedule_reconcile(self.records, ceil(reconcile_in))
         if self.wants_snapshot:

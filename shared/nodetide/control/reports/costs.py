@@ -7,7 +7,7 @@ from typing import Literal, NamedTuple
 
 from nodetide.control.context import Context
 from nodetide.control.engine.store import ClusterRecords
-from nodetide.control.reports.summary import hours_of, last_summary
+from nodetide.control.reports.summary import counted_afresh, hours_of, last_summary
 from nodetide.core.reports.usage import MINUTE, amount_of, by_listing, floor, listed_prices, listing_of
 from nodetide.model.api.reports import CostLine, CostReport, Spending, UsageSeries
 from nodetide.model.records import rows
@@ -77,12 +77,16 @@ def usage_series(context: Context, cluster: str, since: datetime, until: datetim
 
 def _metered(context: Context, name: str, since: datetime, until: datetime) -> tuple[list[_Metered], datetime]:
     """Time that had no price when it was metered gets the first that the cluster file gave it."""
-    summary, cluster = last_summary(context, name), ClusterRecords(context, name).get(rows.CLUSTER, Cluster)
+    records = ClusterRecords(context, name)
+    summary, cluster = last_summary(context, name), records.get(rows.CLUSTER, Cluster)
     if summary is None:
         return [], since
+    hours = hours_of(context, name, summary, since, until)
+    if cluster and until > summary.metered_until and (fresh := counted_afresh(records, summary)):
+        summary, hours = fresh[0], [*hours[:-1], *fresh[1], fresh[0].hour]
     prices = (listed_prices(cluster.spec) if cluster else {}) | by_listing(summary.late_prices)
     found = list[_Metered]()
-    for hour in hours_of(context, name, summary, since, until):
+    for hour in hours:
         for usage in hour.usage:
             if usage.price is None:
                 usage.price = prices.get(listing_of(usage))

@@ -6,7 +6,7 @@ from nodetide.control.engine.index import stored_index
 from nodetide.control.engine.store import ClusterRecords
 from nodetide.control.ports import QueueUnreachable
 from nodetide.control.reports.queries import back_off_views
-from nodetide.control.reports.summary import last_summary
+from nodetide.control.reports.summary import counted_afresh, last_summary
 from nodetide.control.triggers.poison_messages import letters_by_sender
 from nodetide.core.capacity.back_off import is_breaker
 from nodetide.core.reports.problems import by_gravity, dead_letter_problem, outlook_of, problems_of
@@ -19,8 +19,6 @@ from nodetide.model.patience import in_background
 from nodetide.model.reasons import Reason
 from nodetide.model.records.summary import Summary
 
-# The index may be a second or two behind, and the last scan minutes. So few nodes are read instead.
-_MOST_COUNTED_AFRESH, _MOST_ROWS_READ = 200, 500
 _PATIENCE_WITH_QUEUES = 4
 
 
@@ -30,10 +28,9 @@ def status_of(records: ClusterRecords, sees_all: bool = False) -> Status:
     spec, summary = state.cluster.spec, last_summary(records.context, records.name)
     if summary is None or summary.uid != state.cluster.uid:
         summary = summarise(records.whole_state(), None, now)[0]
-    elif state.ledger.nodes <= _MOST_COUNTED_AFRESH and summary.rows <= _MOST_ROWS_READ:
+    elif fresh := counted_afresh(records, summary):
         # The last scan's time stays, since it tells whether reconciles still run.
-        fresh = summarise(records.whole_state(), summary, now)[0]
-        summary = fresh.model_copy(update={"taken_at": summary.taken_at})
+        summary = fresh[0].model_copy(update={"taken_at": summary.taken_at})
     else:
         summary = brought_up_to_date(summary, state, stored_index(records))
     problems = problems_of(state, summary, records.orphans().vms, now) + _of_letters(records, sees_all)

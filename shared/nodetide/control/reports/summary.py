@@ -18,6 +18,8 @@ from nodetide.model.records.summary import Hour, Summary
 
 log = logging.getLogger(__name__)
 
+_MOST_COUNTED_AFRESH, _MOST_ROWS_READ = 200, 500
+
 
 def last_summary(context: Context, cluster: str) -> Summary | None:
     row = _row_of(context, cluster)
@@ -47,6 +49,14 @@ def keep_summary(context: Context, state: State, read_at: datetime) -> datetime 
         log.warning("No summary of %s could be kept: %s", name, error)
         return None
     return summary.metered_until
+
+
+def counted_afresh(records: ClusterRecords, last: Summary) -> tuple[Summary, list[Hour]] | None:
+    """As a scan would now, but without storing it. None unless the nodes are so few that reading them is quick."""
+    state = records.state()
+    if state.ledger.nodes > _MOST_COUNTED_AFRESH or last.rows > _MOST_ROWS_READ:
+        return None
+    return summarise(records.whole_state(), last, records.context.runtime.now())
 
 
 def note_counts(records: ClusterRecords, index: NodeIndex) -> None:

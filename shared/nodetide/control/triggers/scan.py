@@ -35,7 +35,7 @@ class FullScan:
         correct_ledger(records, state, {request.key for request in running})
         worklist.file_scan(state, self._read_at)
         if records.unreadable or state.ledger.unreadable:
-            executor.tell(facts.RowsRead(unreadable=records.unreadable))
+            executor.tell(facts.RowsRead(unreadable=records.unreadable, is_scan=True))
         hosts.repair(hosts_of(state.nodes.values()))
         revision, state = state.ledger.revision, replace(state, ledger=records.state().ledger)
         metered_until = keep_summary(executor.context, state, self._read_at)

@@ -46,16 +46,16 @@ def summarise(state: State, before: Summary | None, now: datetime) -> tuple[Summ
 def brought_up_to_date(summary: Summary, state: State, index: NodeIndex) -> Summary:
     """With the counts of the index and the ledger, which do not wait for the next scan."""
     counts = {
-        (name, key.partition(" ")[0], key.partition(" ")[2]): count.created
+        (name, key.partition(" ")[0], key.partition(" ")[2]): billed
         for name, pool in state.ledger.pools.items()
         for key, count in pool.vms.items()
-        if count.created
+        if (billed := count.machines - count.launching - count.deleting)
     }
     prices = tariffs(state.cluster.spec, counts, summary.billed)
-    billed = [Billed(**dict(prices[kind]), machines=count) for kind, count in sorted(counts.items())]
+    running = [Billed(**dict(prices[kind]), machines=count) for kind, count in sorted(counts.items())]
     labelled = {condition: index.having(condition) for condition in CONDITIONS}
     pools = _by_condition(state, labelled) if index.last_scan else summary.pools
-    return summary.model_copy(update={"pools": pools, "billed": billed})
+    return summary.model_copy(update={"pools": pools, "billed": running})
 
 
 def out_of_service(state: State) -> dict[str, OutOfService]:
