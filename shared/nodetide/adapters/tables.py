@@ -23,6 +23,7 @@ _CHARACTERS_PER_PROPERTY = 16_000
 _LAST_CHARACTER = "~"
 # Of a partition: `canary`, and then `cluster`.
 _FIRST_ROWS = 2
+_FEW_ROWS = 200
 _LOST_A_RACE = (404, 409, 412)
 _PATIENCE: dict[str, Any] = {
     "retry_total": 3,
@@ -43,12 +44,15 @@ class TableStore:
             url, credential = f"https://{endpoint.name}.table.core.windows.net", managed_identity(endpoint.client_id)
             self._table = TableClient(url, table, credential=credential, **_PATIENCE)
         self._exists = False
+        self._rested_at: dict[str, float] = {}
 
     def read(self, partition: str, keys: Sequence[str]) -> dict[str, Row]:
         found: dict[str, Row] = {}
         for run in neighbours(keys):
             if run[1:]:
                 wanted = set(run)
+                if len(run) > _FEW_ROWS:
+                    self._rest(partition)
                 found |= {row.key: row for row in self.between(partition, run[0], run[-1]) if row.key in wanted}
             else:
                 with self._explained(), suppress(ResourceNotFoundError):
@@ -125,13 +129,18 @@ class TableStore:
         parameters = {"partition": partition, "first": first, "last": last}
         with self._explained():
             pages = self._table.query_entities(query, parameters=parameters, **options).by_page()
-            began, count = time.monotonic(), 0
-            for page in pages:
-                entities = list(page)
+            asked_at = time.monotonic()
+            for entities in map(list, pages):
+                if len(entities) > _FEW_ROWS:
+                    self._rested_at[partition] = asked_at + len(entities) / SCANNED_PER_SECOND
                 yield from entities
-                count += len(entities)
                 if pages.continuation_token:  # type: ignore[attr-defined]
-                    time.sleep(max(began + count / SCANNED_PER_SECOND - time.monotonic(), 0))
+                    self._rest(partition)
+                asked_at = time.monotonic()
+
+    def _rest(self, partition: str) -> None:
+        """Before a long read, so that it and the last leave room for other calls."""
+        time.sleep(max(self._rested_at.get(partition, 0) - time.monotonic(), 0))
 
     @contextmanager
     def _explained(self) -> Iterator[None]:

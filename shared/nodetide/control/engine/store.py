@@ -2,7 +2,7 @@
 
 Rows are kept between steps, since an ETag guards every write. They are read in a fixed order: ledger, request,
 nodes. So a request is never newer than the nodes it is judged by, and a ledger that is older fails to commit.
-Where the ledger or a request was read again, so are the nodes on which a change to it would rest.
+Where the ledger or a request has changed since, the nodes on which a change to it would rest are read again.
 """
 
 from collections.abc import Callable, Collection, Iterable, Sequence
@@ -155,12 +155,9 @@ class ClusterRecords:
         return replace(state, nodes=nodes, quarantined=self.quarantined())
 
     def request(self, key: str) -> Request | None:
-        if rows.RUNNING + key not in self._known:
-            self._mark_nodes_older()
         return self.get(rows.RUNNING + key, Request) or self.get(rows.FINISHED + key, Request)
 
     def running_requests(self) -> list[Request]:
-        self._mark_nodes_older()
         return sorted(self.scan(rows.RUNNING, Request), key=lambda request: request.created_at)
 
     def apply(self, fact: Fact) -> Outcome:
@@ -228,13 +225,13 @@ class ClusterRecords:
 
     def forget(self) -> None:
         self._known.clear()
+        self._older.clear()
         self.forget_shared()
 
     def forget_shared(self) -> None:
         """Every row but the nodes'."""
         self._known = {key: entry for key, entry in self._known.items() if key.startswith(rows.NODES)}
         self._canary, self._shares_reads = None, False
-        self._mark_nodes_older()
 
     def _decide(self, fact: Fact) -> tuple[State, Outcome]:
         if self._shares_reads and self.state().ledger.canary != self.canary().etag:
@@ -302,11 +299,14 @@ class ClusterRecords:
         return context.store.read(self.name, keys)
 
     def _take(self, found: Iterable[Row], shape: type[BaseModel]) -> None:
+        is_news = False
         for row in found:
             if row.key not in self._opened or self._opened[row.key].etag != row.etag:
-                self._opened[row.key] = _Version(row.etag, self._open(row, shape))
+                self._opened[row.key], is_news = _Version(row.etag, self._open(row, shape)), True
             self._known[row.key] = self._opened[row.key]
             self._older.discard(row.key)
+        if is_news and shape in (Ledger, Request):
+            self._older = {key for key in self._known if key.startswith(rows.NODES)}
 
     def _open(self, row: Row, shape: type[BaseModel]) -> BaseModel | None:
         self.unreadable.pop(row.key, None)
@@ -330,6 +330,3 @@ class ClusterRecords:
     def _drop(self, keys: Iterable[str]) -> None:
         for key in keys:
             self._known.pop(key, None)
-
-    def _mark_nodes_older(self) -> None:
-        self._older = {key for key in self._known if key.startswith(rows.NODES)}
