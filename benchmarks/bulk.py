@@ -40,7 +40,10 @@ def one_more(busy: BusyStack, node: str) -> float:
 def up(busy: BusyStack, count: int) -> float:
     cpu, rows = busy.cpu_seconds(), busy.stack.table_rows()
     request, posted = busy.post("lab", "scale-up", nodes=f"lab-cpu-[1-{count}]")
-    busy.await_ready("lab", request, pause=max(count / 1000, 1))
+    try:
+        busy.await_ready("lab", request, pause=max(count / 1000, 1), patience=max(count / 2, 60))
+    except TimeoutError:
+        print("  NOT FINISHED, so all its figures are too low")
     used, rows = busy.cpu_seconds()["workers"] - cpu["workers"], busy.rows_since(rows)
     writes = [call for call in busy.calls_since(posted) if call.method == "PUT"]
     print(f"  accepted after {max(call.time for call in writes) - posted:.1f} s, in {len(writes)} writes")

@@ -18,7 +18,7 @@ from nodetide.head.client import Client
 from nodetide.head.link import Link
 from nodetide.local.stack import Stack
 from nodetide.local.stand_in.files import Call
-from nodetide.model.errors import NotFound
+from nodetide.model.errors import NotFound, OperationFailed
 from nodetide.model.messages.events import complete_event
 
 WORKERS = 3
@@ -55,13 +55,13 @@ class BusyStack:
         link.send(event)
         return event.id, posted
 
-    def await_ready(self, cluster: str, request: str, pause: float = 1) -> None:
+    def await_ready(self, cluster: str, request: str, pause: float = 1, patience: float = 3600) -> None:
         def has_ended() -> bool:
-            with suppress(NotFound):
+            with suppress(NotFound, OperationFailed):
                 return Client().requests(cluster, request)[0].state != "running"
             return False
 
-        until(has_ended, pause)
+        until(has_ended, pause, patience)
         (ended,) = Client().requests(cluster, request)
         if ended.state != "complete":
             raise RuntimeError(f"The request is {ended.state}: {ended.reason}")

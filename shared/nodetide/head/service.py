@@ -23,7 +23,7 @@ from nodetide.head.slurm.memory import MemoryFile
 from nodetide.head.slurm.prolog import PrologFiles
 from nodetide.head.slurm.scheduler import Slurm
 from nodetide.head.slurm.setup import follow_site_prolog
-from nodetide.head.slurm.snapshot import seconds_to_next
+from nodetide.head.slurm.snapshot import pause_after, seconds_to_next
 from nodetide.head.state_file import StateFile
 from nodetide.model.errors import BadInput, OperationFailed
 from nodetide.model.messages.events import NodeHealth, NodeHealthEvent, source_of
@@ -164,17 +164,15 @@ class Service:
         clock, stamp, started = datetime.now(UTC), self._outbox.stamp(), time.monotonic()
         snapshot, changed = scheduler.look(clock, stamp, has_orders=any(reply.orders for reply in replies))
         now = time.monotonic()
-        # A node that has its address is about to register, and its job waits for us to see that.
-        is_expectant = bool(snapshot.starting & snapshot.addressed)
-        # A large controller is slow to answer, and is asked less often. A single slow answer does not count.
+        # A single slow answer does not count.
         usual, self._look_took = min(now - started, self._look_took), now - started
-        self._next_look = now + (max(0.3, 10 * usual) if is_expectant else max(1, 20 * usual))
+        self._next_look = now + pause_after(snapshot, usual)
         if snapshot.addressed != self._addressed:
             self._addressed = snapshot.addressed
             self._hosts_may_differ.set()
         if changed or asked:
             self._next_heartbeat = 0
-        if changed or asked or is_expectant:
+        if changed or asked or snapshot.starting & snapshot.addressed:
             self._quiet_from = now + 10
         if now >= self._next_heartbeat:
             source = source_of(self._outbox.cluster)

@@ -5,8 +5,10 @@ from datetime import UTC, datetime
 
 import pytest
 
+from nodetide.control.cloud.calls import Calls
 from nodetide.control.engine.index import stored_index
 from nodetide.control.reports import summary
+from nodetide.control.reports.costs import cost_report
 from nodetide.control.schedulers.lending import progress_of
 from nodetide.control.triggers.work import handle_work
 from nodetide.core.index import filing
@@ -210,3 +212,44 @@ def test_an_agents_call_takes_no_canary_that_was_read_before_a_restore_for_a_sec
     world.context.recent_rows.drop("lab", [rows.LEDGER])
     world.report(vm)
     assert world.records().state().ledger.restored_at == restored_at
+
+
+def test_a_lowered_max_releases_no_more_nodes_while_the_first_wait_for_the_queue():
+    world = World(max=12, idle_timeout="1d")
+    world.agents_run = False
+    world.up(12)
+    world.wait(4)
+    world.enqueue("node-health", delay=12, idle=NODE)
+    world.apply(max=10, idle_timeout="1d")
+    world.wait(30)
+    assert len(world.vms()) == 10
+
+
+def test_a_scan_that_fails_is_tried_again_ever_more_slowly_and_other_work_goes_on(monkeypatch):
+    world, scans = World(idle_timeout="1d").start("lab-cpu-[1-2]"), []
+    scan = world.store.scan
+    world.apply(idle_timeout="2d")
+    monkeypatch.setattr(
+        world.store, "scan", lambda *at: scans.append(1) or fail() if at[1] == rows.NODES else scan(*at)
+    )
+    world.down(NODE)
+    with world.outage("nothing"):
+        world.wait(120)
+    assert (len(scans), len(world.vms())) == (4, 1)
+
+
+def test_a_large_clusters_cost_per_hour_counts_the_vms_whose_deletion_is_stuck(monkeypatch):
+    monkeypatch.setattr(summary, "_MOST_COUNTED_AFRESH", 0)
+    world = World(sizes=[{"name": "Standard_D4s_v5", "price": 1}], idle_timeout="1d").start("lab-cpu-[1-4]")
+    monkeypatch.setattr(Calls, "delete", lambda *_: {})
+    world.down("lab-cpu-[2-4]")
+    world.wait(300, step=10)
+    assert world.status().cost_per_hour.total == 4
+
+
+def test_a_ledger_that_cannot_be_read_spoils_no_cost_report():
+    world = World(idle_timeout="1d").start(NODE)
+    since, stored = world.runtime.now(), world.store.partitions["lab"]
+    world.wait(300, step=10)
+    stored[rows.LEDGER] = dataclasses.replace(stored[rows.LEDGER], body="{", etag="other")
+    assert cost_report(world.context, ["lab"], since, world.runtime.now(), "cluster").total_node_hours > 0

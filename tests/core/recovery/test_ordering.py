@@ -225,3 +225,14 @@ def test_the_report_after_a_step_back_counts_though_it_repeats_an_earlier_one(la
     for index in order:
         reports[index]()
     assert world.nodes()[NODE].busy == (last == "busy")
+
+
+def test_an_older_busy_that_was_slow_to_send_does_not_let_the_idle_after_it_win():
+    world = World(idle_timeout="30s").start(NODE)
+    began = world.runtime.now()
+    for state, stamped, queued_after in (("busy", 2, 2), ("busy", 0, 6), ("idle", 1, 7)):
+        time, world.runtime.time = (began + timedelta(seconds=each) for each in (stamped, queued_after))
+        event = events.complete_event({"type": "nodetide.node-health", "data": {state: NODE}}, "lab", time)
+        body = signed(event, world.key, sent=time.timestamp()).encode()
+        handle_event(world.context, event.queue, body, world.runtime.now())
+    assert world.nodes()[NODE].busy

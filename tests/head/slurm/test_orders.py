@@ -4,11 +4,14 @@ from datetime import UTC, datetime, timedelta
 
 import pytest
 
+from nodetide.head.slurm import scheduler
 from nodetide.head.slurm.commands import SlurmCommands
 from nodetide.head.slurm.memory import MemoryFile
 from nodetide.head.slurm.prolog import PrologFiles
 from nodetide.head.slurm.scheduler import Slurm
+from nodetide.head.slurm.snapshot import pause_after
 from nodetide.model.errors import OperationFailed
+from nodetide.model.messages.events import NodeHealth
 from nodetide.model.messages.replies import Fit, Hold, Order, Reply
 from nodetide.model.reasons import Reason
 
@@ -338,3 +341,9 @@ def test_a_long_queue_is_not_read_again_while_jobs_only_start_and_end(head):
 def test_a_long_queue_is_read_at_once_when_anything_else_happens_to_a_node(head, state):
     head.sees(IDLE, jobs=LONG_QUEUE)
     assert head.sees(state, jobs=LONG_QUEUE + job(1, "SUSPENDED", NODE)).busy == {NODE}
+
+
+@pytest.mark.parametrize("look_took", [0.01, 0.2, 1, 4])
+def test_however_slow_slurm_is_the_next_look_comes_before_a_timeout_or_the_prologs_patience(look_took):
+    assert pause_after(NodeHealth(starting={NODE}), look_took) + look_took < scheduler._AHEAD_OF_SLURM.total_seconds()
+    assert pause_after(NodeHealth(idle={NODE}), look_took) + look_took < 20

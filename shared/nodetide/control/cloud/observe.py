@@ -3,7 +3,6 @@
 A list is compared with the index, so that only the nodes whose VMs are not as expected have their rows read.
 """
 
-from collections import defaultdict
 from collections.abc import Collection, Iterable, Mapping, Sequence
 from dataclasses import dataclass, field, replace
 from datetime import datetime, timedelta
@@ -82,14 +81,14 @@ def in_service(index: NodeIndex) -> set[str]:
 
 def by_group(state: State, index: NodeIndex, names: set[str]) -> dict[Group, set[str]]:
     """The groups that may hold their VMs."""
-    spec, found = state.cluster.spec, defaultdict(set)
-    for pool, own in by_pool(state, names).items():
+    spec, former = state.cluster.spec, (label for label in index.labels if label.startswith(FORMER_GROUP))
+    found = {Group(*label.removeprefix(FORMER_GROUP).split("/")): index.labels[label] & names for label in former}
+    # Only a node that has one VM on its way out can have another elsewhere.
+    only_there = set[str]().union(*found.values()) - index.having(Label.VM_DELETING)
+    for pool, own in by_pool(state, names - only_there).items():
         if pool in spec.pools:
-            found[group_of(spec.placement(pool))].update(own)
-    for label, labelled in index.labels.items():
-        if label.startswith(FORMER_GROUP) and labelled & names:
-            found[Group(*label.removeprefix(FORMER_GROUP).split("/"))] |= labelled & names
-    return found
+            found.setdefault(group_of(spec.placement(pool)), set()).update(own)
+    return {group: own for group, own in found.items() if own}
 
 
 def _observe_lists(executor: Executor, worklist: Worklist, is_whole: bool) -> Observed:

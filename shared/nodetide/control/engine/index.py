@@ -120,17 +120,15 @@ class Worklist:
         return self.change(with_own_entries)
 
     def give_back(self) -> None:
-        """After a failure, so that the next reconcile need not wait for the leases to end."""
+        """After a failure, so that the next reconcile need not wait. The scan's lease stays, and paces its retries."""
 
-        def without_leases(index: NodeIndex) -> NodeIndex:
+        def without_lease(index: NodeIndex) -> NodeIndex:
             now, own = self._now(), self._own(index)
             due = {now: own | index.due.get(now, set())} if own else {}
-            is_own_scan = index.scan_lease and index.scan_lease.until == self._scan_until
-            update = {"due": index.due | due, "scan_lease": None if is_own_scan else index.scan_lease}
-            return self._released(index).model_copy(update=update)
+            return self._released(index).model_copy(update={"due": index.due | due})
 
         with suppress(OperationFailed, NotFound):
-            self.change(without_leases)
+            self.change(without_lease)
 
     def change(self, step: Callable[[NodeIndex], NodeIndex]) -> NodeIndex:
         def attempt() -> NodeIndex:

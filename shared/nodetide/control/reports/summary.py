@@ -53,10 +53,10 @@ def keep_summary(context: Context, state: State, read_at: datetime) -> datetime 
 
 def counted_afresh(records: ClusterRecords, last: Summary) -> tuple[Summary, list[Hour]] | None:
     """As a scan would now, but without storing it. None unless the nodes are so few that reading them is quick."""
-    state = records.state()
-    if state.ledger.nodes > _MOST_COUNTED_AFRESH or last.rows > _MOST_ROWS_READ:
-        return None
-    return summarise(records.whole_state(), last, records.context.runtime.now())
+    with suppress(rows.UnreadableRow):
+        if records.state().ledger.nodes <= _MOST_COUNTED_AFRESH and last.rows <= _MOST_ROWS_READ:
+            return summarise(records.whole_state(), last, records.context.runtime.now())
+    return None
 
 
 def note_counts(records: ClusterRecords, index: NodeIndex) -> None:

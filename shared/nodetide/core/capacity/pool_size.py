@@ -45,6 +45,10 @@ def surplus(state: State) -> Surplus:
     spec, chosen = state.cluster.spec, []
     pools = spec.pools.keys() & state.ledger.pools.keys()
     excess = {name: state.ledger.pools[name].in_service - spec.pools[name].max for name in pools}
+    for node in state.nodes.values():
+        # One that was released while it booted counts as in service until it can be deleted.
+        if node.machine and node.machine.is_starting and not node.wanted and node.pool in excess:
+            excess[node.pool] -= node.machine.offering.slots
     wanted = [node for node in state.nodes.values() if node.wanted and excess.get(node.pool, 0) > 0]
     for node in sorted(wanted, key=lambda node: (spec.defines(node.name), node.busy, -number_of(node.name))):
         if node.machine and excess[node.pool] > 0:

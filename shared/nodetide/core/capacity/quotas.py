@@ -121,12 +121,12 @@ def _key(offering: Offering) -> str:
 
 def _own_use(view: Draft | State, quota: Quota) -> Counter[str]:
     total = Counter[str]()
-    for pool, size, priority, count in _counts(view.ledger):
+    for pool, size, priority, count in vm_counts(view.ledger):
         total.update({stage: vms * _use(view.cluster, quota, pool, size, priority) for stage, vms in count})
     return total
 
 
-def _counts(ledger: Ledger) -> Iterator[tuple[str, str, str, VmCount]]:
+def vm_counts(ledger: Ledger) -> Iterator[tuple[str, str, str, VmCount]]:
     for name, pool in ledger.pools.items():
         for key, count in pool.vms.items():
             size, _, priority = key.partition(" ")

@@ -10,7 +10,14 @@ from nodetide.core.capacity.pool_size import shortfall
 from nodetide.core.facts import Activity, Heard, Kept, Released, Surplus
 from nodetide.core.machines.lifecycle import move, retire, write_off
 from nodetide.core.recovery.gaps import is_caught_up, may_have_a_job
-from nodetide.core.recovery.ordering import can_mean, is_first_delivery, is_newer, latest_time_of, note_ignored
+from nodetide.core.recovery.ordering import (
+    can_mean,
+    is_first_delivery,
+    is_newer,
+    latest_time_of,
+    note_ignored,
+    time_to_keep,
+)
 from nodetide.core.recovery.restore import confirm
 from nodetide.core.state import Draft
 from nodetide.model.reasons import Reason
@@ -88,7 +95,7 @@ def note_activity(draft: Draft, node: Node, fact: Heard, at: datetime, busy: boo
         return False
     if node.busy and not busy:
         node.idle_since = draft.now
-    node.busy, node.busy_as_of, node.busy_arrival = busy, at, fact.arrival
+    node.busy, node.busy_as_of, node.busy_arrival = busy, time_to_keep(node, at, busy, fact.arrival), fact.arrival
     return True
 
 

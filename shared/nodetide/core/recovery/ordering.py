@@ -37,6 +37,13 @@ def is_newer(node: Node, at: datetime, busy: bool, arrival: Arrival | None) -> b
     return (at, busy) > (node.busy_as_of, node.busy)
 
 
+def time_to_keep(node: Node, at: datetime, busy: bool, arrival: Arrival | None) -> datetime:
+    """Of a report that counts. What looks like a small step back may be an older `busy` that was slow to send."""
+    before = node.busy_arrival
+    is_unsure = busy and node.busy and arrival and before and before.lead - arrival.lead <= _SLOWEST_SEND
+    return max(at, node.busy_as_of or at) if is_unsure else at
+
+
 def was_queued_after(time: datetime, arrival: Arrival | None) -> bool:
     return arrival is None or (arrival.queued_at is not None and arrival.queued_at > time)
 

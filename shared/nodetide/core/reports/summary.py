@@ -5,8 +5,9 @@ from collections.abc import Collection, Iterator, Mapping
 from datetime import datetime
 
 from nodetide.core import reasons
+from nodetide.core.capacity.quotas import vm_counts
 from nodetide.core.reports.alarms import alarms
-from nodetide.core.reports.usage import HOUR, billed_since, floor, has_jobs, kind_of, late_prices, meter, tariffs
+from nodetide.core.reports.usage import HOUR, Kind, billed_since, floor, has_jobs, kind_of, late_prices, meter, tariffs
 from nodetide.core.state import State
 from nodetide.model.hostlist import fold
 from nodetide.model.messages.events import OutOfService
@@ -28,12 +29,16 @@ def summarise(state: State, before: Summary | None, now: datetime) -> tuple[Summ
     hour = before.hour if before else Hour(start=floor(since, HOUR))
     (*ended, hour), until = meter(machines, prices, hour, since, now)
     running = Counter(kind_of(machine) for machine in machines if machine.state is not S.GONE)
+    deleting = Counter(kind_of(machine) for machine in machines if machine.state is S.DELETING)
     summary = Summary(
         uid=state.cluster.uid,
         taken_at=now,
         rows=len(state.nodes),
         pools=_by_condition(state, _conditions_of(state)),
-        billed=[Billed(**dict(prices[kind]), machines=count) for kind, count in sorted(running.items())],
+        billed=[
+            Billed(**dict(prices[kind]), machines=count, deleting=deleting[kind])
+            for kind, count in sorted(running.items())
+        ],
         late_prices=late_prices(state.cluster.spec, before.late_prices if before else [], prices.values()),
         troubles=list(_troubles(state))[:_MOST_TROUBLES],
         alarms=list(alarms(state, now)),
@@ -45,12 +50,12 @@ def summarise(state: State, before: Summary | None, now: datetime) -> tuple[Summ
 
 def brought_up_to_date(summary: Summary, state: State, index: NodeIndex) -> Summary:
     """With the counts of the index and the ledger, which do not wait for the next scan."""
-    counts = {
-        (name, key.partition(" ")[0], key.partition(" ")[2]): billed
-        for name, pool in state.ledger.pools.items()
-        for key, count in pool.vms.items()
-        if (billed := count.machines - count.launching - count.deleting)
-    }
+    # Of the VMs that are being deleted, the ledger does not say which Azure had refused, and never billed.
+    deleting, counts = Counter({(b.pool, b.size, b.priority): b.deleting for b in summary.billed}), dict[Kind, int]()
+    for pool, size, priority, count in vm_counts(state.ledger):
+        staying = count.machines - count.launching - count.deleting
+        if billed := staying + min(count.deleting, deleting[pool, size, priority]):
+            counts[pool, size, priority] = billed
     prices = tariffs(state.cluster.spec, counts, summary.billed)
     running = [Billed(**dict(prices[kind]), machines=count) for kind, count in sorted(counts.items())]
     labelled = {condition: index.having(condition) for condition in CONDITIONS}

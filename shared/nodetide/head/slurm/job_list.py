@@ -8,6 +8,7 @@ from nodetide.head.slurm.commands import Job
 from nodetide.head.slurm.nodes import SlurmNode
 
 _SHORT_QUEUE, _KEPT_PER_JOB = 500, timedelta(milliseconds=2)
+_LONGEST_KEPT = timedelta(minutes=2)
 _OF_JOBS = frozenset(["idle", "allocated", "mixed", "completing", "planned"])
 
 
@@ -26,7 +27,7 @@ class JobList:
             return False
         changed = [node for name, node in nodes.items() if node.flags != self.flags[name]]
         is_routine = all(node.is_up and node.flags ^ self.flags[node.name] <= _OF_JOBS for node in changed)
-        is_recent = self.read_at <= now < self.read_at + self.queue_length * _KEPT_PER_JOB
+        is_recent = self.read_at <= now < self.read_at + min(self.queue_length * _KEPT_PER_JOB, _LONGEST_KEPT)
         return is_routine and is_recent and not any(node.phase == "starting" for node in nodes.values())
 
     def nodes_with_jobs(self, nodes: Mapping[str, SlurmNode]) -> set[str]:

@@ -45,6 +45,17 @@ def seconds_to_next(snapshot: NodeHealth) -> int:
     return 15 if snapshot.needs or snapshot.starting & snapshot.addressed else 60
 
 
+def pause_after(snapshot: NodeHealth, look_took: float) -> float:
+    """A large controller is slow to answer, and is asked less often."""
+    if not snapshot.starting:
+        # A prolog gives the service up after 20 s of silence.
+        return min(max(1, 20 * look_took), 15)
+    # A node that has its address is about to register, and its job waits for us to see that.
+    shortest = 0.3 if snapshot.starting & snapshot.addressed else 1
+    # A job that Slurm cannot requeue is rescued in the last ten seconds before ResumeTimeout.
+    return min(max(shortest, 10 * look_took), 5)
+
+
 def _definitions(cluster: str, nodes: Iterable[SlurmNode]) -> dict[str, Definition]:
     """The largest of each pool's nodes, should the site have edited some."""
     pools = defaultdict(list)

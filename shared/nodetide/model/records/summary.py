@@ -25,6 +25,8 @@ class Tariff(BaseModel):
 
 class Billed(Tariff):
     machines: int
+    # Of those.
+    deleting: int = 0
 
 
 class Usage(Tariff):
