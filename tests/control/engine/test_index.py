@@ -235,7 +235,8 @@ def test_a_scan_that_fails_is_tried_again_ever_more_slowly_and_other_work_goes_o
     world.down(NODE)
     with world.outage("nothing"):
         world.wait(120)
-    assert (len(scans), len(world.vms())) == (4, 1)
+    # Two of them are the alerts, which count a small cluster afresh each minute.
+    assert (len(scans), len(world.vms())) == (6, 1)
 
 
 def test_a_large_clusters_cost_per_hour_counts_the_vms_whose_deletion_is_stuck(monkeypatch):
