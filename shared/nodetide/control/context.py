@@ -1,5 +1,6 @@
 """One deployment: its ports, and the few settings that control depends on."""
 
+import threading
 from dataclasses import dataclass, field
 from datetime import datetime, timedelta
 
@@ -57,6 +58,7 @@ class Context:
     recent_rows: RecentRows = field(default_factory=RecentRows, repr=False)
     # The parts of each cluster's host list, with their version.
     host_lists: dict[str, tuple[str, dict[str, Host]]] = field(default_factory=dict, repr=False)
+    tidying_hosts: threading.Lock = field(default_factory=threading.Lock, repr=False)
     peer_texts: dict[str, PeerTexts] = field(default_factory=dict, repr=False)
     power_states: dict[str, SharedPowerStates] = field(default_factory=dict, repr=False)
     # The cluster of each dead letter, by its row's key.

@@ -3,10 +3,12 @@
 import dataclasses
 import hashlib
 import json
+import threading
 
 import pytest
 
 from nodetide.control.engine import hosts
+from nodetide.control.engine.store import ClusterRecords
 from nodetide.control.triggers.bootstrap import host_entries
 from nodetide.control.triggers.peers import public_key_and_signature
 from nodetide.core.machines import agents
@@ -65,7 +67,8 @@ def test_no_node_is_missed_when_two_workers_work_changes_in_at_once():
     public_key_and_signature(world.records(), b"")
     for vm in early:
         world.enrol(vm)
-    world.interrupt("store.commit", lambda: (world.enrol(last), world.bootstrap_config(last)))
+    other_worker = dataclasses.replace(world.context, tidying_hosts=threading.Lock())
+    world.interrupt("store.commit", lambda: (world.enrol(last), host_entries(ClusterRecords(other_worker, "lab"))))
     assert len(world.bootstrap_config(early[0])["peers"]) == 10
     assert (listed(world), len(listed(world))) == (enrolled(world), 12)
 

@@ -17,6 +17,8 @@ _MOST_WAITING = 5
 _MOST_SINCE_PARTS = 200
 # A row holds half a million characters, and a transaction 4 MiB.
 _PART_CHARACTERS = 400_000
+# Of an entry: its address, its time and its punctuation.
+_OTHER_CHARACTERS = 80
 # With the list and its parts, they fit into a transaction.
 _MOST_WORKED_IN = 80
 
@@ -76,9 +78,13 @@ class StoredHosts:
         version = self._context.runtime.unique_id()
         if len(hosts) <= _MOST_SINCE_PARTS // 2:
             return self._commit({rows.HOST_LIST: HostList(version=version, since_parts=dict(hosts))}, taken)
-        whole, entries = HostListPart(version=version, hosts=hosts), list(hosts.items())
-        count = len(whole.model_dump_json()) // _PART_CHARACTERS + 1
-        parts = {_part_key(n): whole.model_copy(update={"hosts": dict(entries[n::count])}) for n in range(count)}
+        entries = list(hosts.items())
+        length = sum(len(vm) + len(host.node) + len(host.host_key or "") + _OTHER_CHARACTERS for vm, host in entries)
+        count = length // _PART_CHARACTERS + 1
+        parts = {
+            _part_key(n): HostListPart.model_construct(version=version, hosts=dict(entries[n::count]))
+            for n in range(count)
+        }
         return self._commit({rows.HOST_LIST: HostList(version=version, parts=count), **parts}, taken)
 
     def _commit(self, put: Mapping[str, BaseModel], taken: list[Row]) -> bool:
@@ -104,8 +110,12 @@ def enrolled_hosts(records: ClusterRecords) -> dict[str, Host]:
     if (hosts := stored.hosts()) is None:
         hosts = hosts_of(records.scan(rows.NODES, Node))
         stored.repair(hosts)
-    else:
-        stored.tidy()
+    elif records.context.tidying_hosts.acquire(blocking=False):
+        # Of two at once, one would only lose the race.
+        try:
+            stored.tidy()
+        finally:
+            records.context.tidying_hosts.release()
     return hosts
 
 

@@ -40,7 +40,6 @@ from nodetide.model.records.scale_sets import ScaleSet
 _ATTEMPTS = 40
 # One of these that cannot be read is written anew.
 _DISPOSABLE = (rows.HEAD, rows.NEXT_RECONCILE, rows.INDEX, rows.ORPHANS, rows.SIGNING_KEY)
-_SHARED = (Cluster, Ledger, Head, Request, ScaleSet, NodeIndex)
 # In a burst, thousands of agents' calls would each read these.
 _READ_BY_ALL = (
     *(rows.CANARY, rows.CLUSTER, rows.LEDGER, rows.HEAD, rows.NEXT_RECONCILE),
@@ -69,10 +68,15 @@ class UnknownCluster(NotFound):
         super().__init__(f"Unknown cluster {name[:60]!r}. See `nodetide cluster list`, or apply its file first.")
 
 
-@lru_cache(32)
-def _opened_once(row: Row, shape: type[BaseModel]) -> BaseModel:
-    """Many invocations read the same version of a row that is not a node's, and it may list thousands of nodes."""
+def _opened_anew(row: Row, shape: type[BaseModel]) -> BaseModel:
     return row.open(shape)
+
+
+# Many invocations read the same version of these rows. Few are kept of those that may list thousands of nodes.
+_OPENERS: dict[type[BaseModel], Callable[[Row, type[BaseModel]], BaseModel]] = {
+    shape: lru_cache(2)(_opened_anew) for shape in (Ledger, Head, Request, ScaleSet, NodeIndex)
+}
+_OPENERS[Cluster] = lru_cache(64)(_opened_anew)
 
 
 class ClusterRecords:
@@ -311,7 +315,7 @@ class ClusterRecords:
     def _open(self, row: Row, shape: type[BaseModel]) -> BaseModel | None:
         self.unreadable.pop(row.key, None)
         try:
-            return _opened_once(row, shape) if shape in _SHARED else row.open(shape)
+            return _OPENERS.get(shape, _opened_anew)(row, shape)
         except UnreadableRow as error:
             if not row.key.startswith(_DISPOSABLE):
                 self.unreadable[row.key] = str(error)
