@@ -12,7 +12,7 @@ from nodetide.core.index.entries import Entry, entries_of
 from nodetide.core.state import State
 from nodetide.model.errors import NotFound, OperationFailed
 from nodetide.model.records import rows
-from nodetide.model.records.index import Changed, NodeIndex, Scan
+from nodetide.model.records.index import Changed, Lease, NodeIndex, Scan
 from nodetide.model.records.nodes import Node
 
 _UNREADABLE_TRIED_AFTER = timedelta(minutes=1)
@@ -114,21 +114,22 @@ class Worklist:
 
     def file(self, has_moving_set: bool) -> NodeIndex:
         def with_own_entries(index: NodeIndex) -> NodeIndex:
-            filed = _with_entries(self._records, self._released(index), self._own(index))
-            return filed.model_copy(update={"has_moving_set": has_moving_set})
+            leases = {holder: lease for holder, lease in index.leases.items() if holder != self._holder}
+            filed = _with_entries(self._records, index, self._own(index))
+            return filed.model_copy(update={"leases": leases, "has_moving_set": has_moving_set})
 
         return self.change(with_own_entries)
 
     def give_back(self) -> None:
         """After a failure, so that the next reconcile need not wait. The scan's lease stays, and paces its retries."""
 
-        def without_lease(index: NodeIndex) -> NodeIndex:
-            now, own = self._now(), self._own(index)
-            due = {now: own | index.due.get(now, set())} if own else {}
-            return self._released(index).model_copy(update={"due": index.due | due})
+        def ended(index: NodeIndex) -> NodeIndex:
+            # The nodes stay under it, since their entries may be out of date.
+            own = {self._holder: Lease(since=self._now(), until=self._now(), nodes=self._own(index))}
+            return index.model_copy(update={"leases": index.leases | own}) if self._holder in index.leases else index
 
         with suppress(OperationFailed, NotFound):
-            self.change(without_lease)
+            self.change(ended)
 
     def change(self, step: Callable[[NodeIndex], NodeIndex]) -> NodeIndex:
         def attempt() -> NodeIndex:
@@ -166,11 +167,6 @@ class Worklist:
             with suppress(Conflict):
                 for batch in in_transactions(keys[MAX_TRANSACTION_ROWS - 1 :]):
                     records.write({}, batch)
-
-    def _released(self, index: NodeIndex) -> NodeIndex:
-        return index.model_copy(
-            update={"leases": {each: lease for each, lease in index.leases.items() if each != self._holder}}
-        )
 
     def _own(self, index: NodeIndex) -> set[str]:
         return index.leases[self._holder].nodes if self._holder in index.leases else set()

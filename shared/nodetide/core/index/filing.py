@@ -53,7 +53,7 @@ def due_now(index: NodeIndex, now: datetime) -> set[str]:
 
 def has_young_lease(index: NodeIndex, now: datetime) -> bool:
     """Its holder should be left to finish. Side by side, two reconciles would spoil each other's commits."""
-    return any(now < lease.since + _LEASE for lease in index.leases.values())
+    return any(now < min(lease.since + _LEASE, lease.until) for lease in index.leases.values())
 
 
 def leased_to(index: NodeIndex, holder: str, names: Set[str], now: datetime) -> NodeIndex:
