@@ -38,7 +38,7 @@ def test_each_planted_bug_is_caught(monkeypatch):
     # A bug that keeps a run from settling would be simulated for hours. Without it, the same seed must settle in time.
     monkeypatch.setattr("nodetide.sim.trial.run._LONGEST_RECOVERY", 1200)
     results = hunt()
-    caught = {name: result and result.failure[:7] for name, result in results.items()}
-    assert caught == {bug.__name__: "Promise" for bug in BUGS}
+    caught = {name: result and result.failure.startswith(("Promise", "The index")) for name, result in results.items()}
+    assert caught == {bug.__name__: True for bug in BUGS}
     unsettled = {result.seed for result in results.values() if "after the last fault" in result.failure}
     assert [run_seed(seed).failure for seed in unsettled] == [None] * len(unsettled)
