@@ -1,5 +1,5 @@
 """Answers to an admin's questions, from what is stored.
 
-Each reconcile writes a `summary`, from which `status`, `costs`, `gauges` and `alerts` work without reading node rows.
-`queries` and `why` do read them, and `history` and `logs` hold what outlasts a VM.
+Each scan writes a `summary`. With that and the index, `status`, `costs`, `gauges` and `alerts` need not read a large
+cluster's node rows. `queries` and `why` do read them. `history` and `logs` hold what outlasts a VM, until `pruning`.
 """
