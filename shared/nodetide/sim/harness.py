@@ -66,7 +66,7 @@ class ModelAgent:
         self._context, self._cluster, self._vm, self.credential = context, cluster, vm, credential
         plan = plan_in(vm.custom_data)
         self.url, self.token, self.has_a_node = plan["url"], plan["token"], vm.scale_set is None
-        self._config = ""
+        self._is_set_up = False
 
     def claim(self) -> InstanceSlot:
         """An instance of a scale set asks which node it is."""
@@ -88,10 +88,10 @@ class ModelAgent:
         }
         return call.enrol(Enrolment.model_validate(enrolment)).next
 
-    def set_up(self) -> str:
+    def set_up(self) -> bool:
         """It fetches its bootstrap configuration once."""
-        self._config = self._config or self.signed_in().bootstrap_config()
-        return self._config
+        self._is_set_up = self._is_set_up or bool(self.signed_in().bootstrap_config())
+        return self._is_set_up
 
     def report(self, report: Report) -> str:
         return self.signed_in().report(report).next
