@@ -247,6 +247,16 @@ def test_a_job_at_a_limit_waits_until_it_fits_and_rests_if_it_is_then_turned_awa
     assert head.hears(1) == ["Comment=mine", "StartTime=now"]
 
 
+def test_a_job_that_still_waits_for_a_limit_is_told_so_again_after_its_node_has_failed(head):
+    turned_away(head)
+    reason = Reason(code="Full", kind="limit", message="No room.", advice="Raise it.")
+    head.hears(0, reason)
+    head.sees(STARTING, jobs=job(7, "CONFIGURING", NODE))
+    head.loses("boot")
+    head.sees(OFF, jobs=job(7, "PENDING"))
+    assert head.hears(0, reason) == ["Comment=mine nodetide: Full: No room. Raise it."]
+
+
 def test_a_waiting_job_whose_user_asks_for_fewer_nodes_goes_on(head):
     turned_away(head)
     head.commands.updates.clear()

@@ -53,7 +53,9 @@ class Requeues:
 
     def announce(self, job: Job, loss: Loss, now: datetime) -> None:
         """Before its nodes are forced down."""
-        attempt(self.comment, job.id, loss.cause)
+        if attempt(self.comment, job.id, loss.cause) and job.id in self._memory.deferred:
+            # Or the limit that it still waits for would never be named again.
+            self._memory.deferred[job.id].cause = loss.cause
         if not job.is_batch:
             attempt(self._commands.notify, job.id, marked(loss.cause))
         elif loss.may_restart:

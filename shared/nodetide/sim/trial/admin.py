@@ -53,7 +53,8 @@ def pause_a_while(stage: Stage) -> None:
 def mend_as_status_asks(stage: Stage, idle_nodes: set[str]) -> None:
     """The admin knows that those nodes have no job, and will get none."""
     context, cluster, referee = stage.unexposed, stage.spec.name, stage.referee
-    codes = {problem.reason.code for problem in status_of(stage.records()).problems}
+    problems = status_of(stage.records()).problems
+    codes = {problem.reason.code for problem in problems}
     if "OrphansFound" in codes:
         orphanage = Orphanage(context, cluster)
         # Without a rollback, only a VM that vanished and is back may be left to the admin.
@@ -63,6 +64,11 @@ def mend_as_status_asks(stage: Stage, idle_nodes: set[str]) -> None:
             orphanage.delete(spare)
     if referee.was_rolled_back and "ClusterPaused" in codes:
         commands.resume(context, cluster)
+    # Slurm may have had the node's daemon on an orphan, and then sets the node DOWN when that is deleted.
+    down = {each.subject for each in problems if each.subject and each.reason.code == "NodeOutOfService"}
+    if referee.was_rolled_back and down:
+        stage.engine.tell(f"admin: down {sorted(down)}")
+        commands.down(context, cluster, Down(nodes=down))
     # A late duplicate of a request that the table has lost gets machines, which no scheduler then collects.
     is_asked = "TableRestored" in codes or stage.spec.head_borrows
     if referee.was_rolled_back and is_asked and idle_nodes:
