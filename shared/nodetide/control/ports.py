@@ -90,6 +90,12 @@ def put_one(store: Store, partition: str, row: Row, record: BaseModel) -> Row:
     return replace(new, etag=store.commit(partition, [new])[row.key])
 
 
+def remove_all(store: Store, partition: str, found: Sequence[Row]) -> None:
+    """A transaction at a time, so those before a conflict stay removed."""
+    for batch in in_transactions(found):
+        store.commit(partition, [], batch)
+
+
 class QueueUnreachable(OperationFailed):
     pass
 

@@ -12,7 +12,7 @@ from nodetide.control.context import Context
 from nodetide.control.engine.executor import Executor
 from nodetide.control.engine.ledger_check import audit
 from nodetide.control.engine.store import ClusterRecords
-from nodetide.control.ports import Store, in_transactions
+from nodetide.control.ports import Store, in_transactions, remove_all
 from nodetide.control.reports.history import add_missing
 from nodetide.control.reports.pruning import is_unfiled, walk_again
 from nodetide.core import facts, reasons
@@ -77,8 +77,7 @@ def finish_restore(context: Context, name: str) -> Restored:
     audit(records)
     if was_lost:
         executor.tell(Paused(reason=None if pause == reasons.RESTORING else pause))
-    for batch in in_transactions(list(staged.values())):
-        context.store.commit(name, [], batch)
+    remove_all(context.store, name, list(staged.values()))
     executor.finish(reconcile_in=0)
     awaits_idle = bool(settled.done) and records.cluster().spec.idles_out
     return Restored(

@@ -8,7 +8,7 @@ from datetime import timedelta
 
 from nodetide.control.admin.clusters import Refused
 from nodetide.control.context import Context
-from nodetide.control.ports import Conflict, in_transactions, put_one
+from nodetide.control.ports import Conflict, put_one, remove_all
 from nodetide.model.errors import OperationFailed
 from nodetide.model.keys import derive_key
 from nodetide.model.records import rows
@@ -77,5 +77,4 @@ def remove_old_idempotency_records(context: Context) -> None:
     found = context.history.scan(rows.NO_CLUSTER, rows.IDEMPOTENCY)
     old = [row for row in found if row.written_at and row.written_at < cutoff]
     with suppress(Conflict):
-        for batch in in_transactions(old):
-            context.history.commit(rows.NO_CLUSTER, [], batch)
+        remove_all(context.history, rows.NO_CLUSTER, old)

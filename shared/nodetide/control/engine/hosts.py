@@ -6,7 +6,7 @@ from contextlib import suppress
 from pydantic import BaseModel
 
 from nodetide.control.engine.store import ClusterRecords
-from nodetide.control.ports import Conflict, in_transactions
+from nodetide.control.ports import Conflict, remove_all
 from nodetide.model.records import rows
 from nodetide.model.records.hosts import Host, HostChanges, HostList, HostListPart, hosts_of
 from nodetide.model.records.nodes import Node
@@ -53,8 +53,7 @@ class StoredHosts:
         """With what the nodes' rows said after this was made."""
         if (self._changes or hosts != self.hosts()) and self._replace(hosts, self._changes[:_MOST_WORKED_IN]):
             with suppress(Conflict):
-                for batch in in_transactions(self._changes[_MOST_WORKED_IN:]):
-                    self._context.store.commit(self._cluster, [], batch)
+                remove_all(self._context.store, self._cluster, self._changes[_MOST_WORKED_IN:])
 
     def _since_parts(self, changes: Iterable[Row]) -> dict[str, Host | None]:
         """Workers' clocks may differ, but a machine that has left never comes back under its name."""
@@ -104,10 +103,11 @@ class StoredHosts:
 def enrolled_hosts(records: ClusterRecords) -> dict[str, Host]:
     """By `vm`. It has every machine that enrolled before this call."""
     stored = StoredHosts(records)
-    if stored.hosts() is None:
+    if (hosts := stored.hosts()) is None:
         # Another worker may just have replaced the parts.
         stored = StoredHosts(records)
-    if (hosts := stored.hosts()) is None:
+        hosts = stored.hosts()
+    if hosts is None:
         hosts = hosts_of(records.scan(rows.NODES, Node))
         stored.repair(hosts)
     elif records.context.tidying_hosts.acquire(blocking=False):

@@ -5,7 +5,7 @@ from contextlib import suppress
 from datetime import datetime, timedelta
 
 from nodetide.control.engine.store import ClusterRecords
-from nodetide.control.ports import Conflict, in_transactions
+from nodetide.control.ports import Conflict, in_transactions, remove_all
 from nodetide.model.messages.events import MAX_CLOCK_LEAD, MAX_EVENT_AGE
 from nodetide.model.records import rows
 from nodetide.model.records.cluster import Canary
@@ -20,8 +20,7 @@ def remove_old_requests(records: ClusterRecords, now: datetime) -> None:
     found = records.context.store.scan(records.name, rows.FINISHED)
     old = [row for row in found if (request := row.open_if_sound(Request)) and request.created_at < now - _KEEP_FOR]
     with suppress(Conflict):
-        for batch in in_transactions(old):
-            records.context.store.commit(records.name, [], batch)
+        remove_all(records.context.store, records.name, old)
 
 
 def remove_spent_nodes(records: ClusterRecords, nodes: Iterable[Node], now: datetime) -> None:
@@ -46,8 +45,7 @@ def remove_if_empty(records: ClusterRecords) -> bool:
         # The cluster's own row goes last, so that a crash leaves a cluster whose next reconcile carries on.
         own = (rows.CLUSTER, rows.LEDGER, rows.CANARY)
         others = [row for row in store.scan(records.name, "") if row.key not in own]
-        for batch in in_transactions(others):
-            store.commit(records.name, [], batch)
+        remove_all(store, records.name, others)
         records.get(rows.CANARY, Canary)
         records.write({}, own)
         return True

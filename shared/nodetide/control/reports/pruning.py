@@ -7,7 +7,7 @@ from itertools import groupby
 
 from nodetide.control.api.idempotency import remove_old_idempotency_records
 from nodetide.control.context import Context, Retention
-from nodetide.control.ports import SCANNED_PER_SECOND, Conflict, in_transactions, put_one
+from nodetide.control.ports import SCANNED_PER_SECOND, Conflict, in_transactions, put_one, remove_all
 from nodetide.control.reports.history import day_key, file_by_time, month_key, pruning_of
 from nodetide.model.records import rows
 from nodetide.model.records.history import Log
@@ -55,8 +55,7 @@ def is_unfiled(row: Row) -> bool:
 
 def _prune(context: Context, partition: str, found: Sequence[Row], now: datetime) -> None:
     expired = [row for row in found if _has_expired(row, context.retention, now)]
-    for batch in in_transactions(expired):
-        context.history.commit(partition, [], batch)
+    remove_all(context.history, partition, expired)
     gone = {row.key for row in expired}
     unfiled = {
         row: machine

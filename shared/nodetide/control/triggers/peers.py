@@ -43,8 +43,8 @@ def peers_as_json(records: ClusterRecords, machine: Machine, entry: bytes) -> st
         place = texts.index(None, place + 1)
         vm, host = vms[place], hosts[vms[place]]
         is_signed = machine.checks_signatures and host.checks_signatures and host.listens
-        key = derive_key(context.secret, "peer", vm).encode()
-        seal = seal_of(entry, key) if host.listens and not is_signed else None
+        needs_seal = host.listens and not is_signed
+        seal = seal_of(entry, derive_key(context.secret, "peer", vm).encode()) if needs_seal else None
         text = texts[place] = json.dumps(
             Peer(card=host_entry(cluster.spec, host), seal=seal, checks_signatures=is_signed)
         )

@@ -11,6 +11,7 @@ from nodetide.core.reports.usage import HOUR, Kind, billed_since, floor, has_job
 from nodetide.core.state import State
 from nodetide.model.hostlist import fold
 from nodetide.model.messages.events import OutOfService
+from nodetide.model.names import pool_of
 from nodetide.model.reasons import Reason
 from nodetide.model.records.index import NodeIndex
 from nodetide.model.records.nodes import MachineState as S
@@ -99,9 +100,8 @@ def _by_condition(state: State, by_rows: Mapping[Condition, set[str]]) -> dict[s
         closed: Condition = "unhealthy" if entry.state in ("down", "invalid") else "draining"
         found |= {name: closed for name in entry.nodes if found.get(name) in ("busy", "idle")}
     names: dict[str, dict[Condition, list[str]]] = defaultdict(lambda: defaultdict(list))
-    start = len(state.cluster.spec.name) + 1
     for name, condition in found.items():
-        names[name[start:].rpartition("-")[0]][condition].append(name)
+        names[pool_of(state.cluster.spec.name, name) or ""][condition].append(name)
     return {pool: {each: _nodes(own[each]) for each in CONDITIONS if each in own} for pool, own in names.items()}
 
 

@@ -1,7 +1,7 @@
 """The last output of `squeue`. Slurm sends its whole queue for each, so a long one is read only when it matters."""
 
 from collections.abc import Mapping
-from dataclasses import dataclass, field
+from dataclasses import dataclass
 from datetime import datetime, timedelta
 
 from nodetide.head.slurm.commands import Job
@@ -19,7 +19,7 @@ class JobList:
     # Of all partitions.
     queue_length: int
     # As sinfo had them just before.
-    flags: Mapping[str, frozenset[str]] = field(default_factory=dict)
+    flags: Mapping[str, frozenset[str]]
 
     def still_serves(self, nodes: Mapping[str, SlurmNode], now: datetime) -> bool:
         """While jobs only start and end on nodes that are up, the nodes' own states say all that is needed."""
