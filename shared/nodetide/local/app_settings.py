@@ -51,6 +51,7 @@ class AppSettings:
     def fresh(cls, ports: dict[str, int]) -> "AppSettings":
         values = {
             "FUNCTIONS_WORKER_RUNTIME": "python",
+            "MALLOC_ARENA_MAX": "1",
             # The shortest that the host allows. In Azure each poll is billed, so host.json asks for less.
             "AzureFunctionsJobHost__extensions__queues__maxPollingInterval": "00:00:00.100",
             STORAGE_CONNECTION: f"AccountKey={base64.b64encode(secrets.token_bytes(64)).decode()}",
@@ -99,7 +100,7 @@ class AppSettings:
 
     @property
     def account_key(self) -> str:
-        return _parts(self.values[STORAGE_CONNECTION])["AccountKey"]
+        return parts_of(self.values[STORAGE_CONNECTION])["AccountKey"]
 
     @property
     def transport(self) -> str:
@@ -114,12 +115,12 @@ class AppSettings:
         for needed in ("NODETIDE_COMPUTE_TOKEN", "NODETIDE_ADMIN_TOKEN"):
             if not self.values.get(needed):
                 raise KeyError(needed)
-        storage = _parts(self.values[STORAGE_CONNECTION])
+        storage = parts_of(self.values[STORAGE_CONNECTION])
         urls = {name: storage[f"{name.title()}Endpoint"] for name in ("blob", "queue", "table")}
         urls |= {name: self.values[f"NODETIDE_{name.upper()}_URL"] for name in ("compute", "api", "metadata")}
         urls |= {"issuer": self.values["NODETIDE_ISSUER"]} if "NODETIDE_ISSUER" in self.values else {}
-        return urls if self.transport == "storage" else urls | {"bus": _parts(self.queue_connection)["Endpoint"]}
+        return urls if self.transport == "storage" else urls | {"bus": parts_of(self.queue_connection)["Endpoint"]}
 
 
-def _parts(connection_string: str) -> dict[str, str]:
+def parts_of(connection_string: str) -> dict[str, str]:
     return {name: value for name, _, value in (part.partition("=") for part in connection_string.split(";"))}

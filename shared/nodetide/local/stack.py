@@ -249,9 +249,9 @@ class Stack:
         for service in _PORTS_OF[name]:
             command += [f"--{service}Host", "127.0.0.1", f"--{service}Port", str(ports[service])]
         self._outage_path.unlink(missing_ok=True)
-        script = json.dumps(str(Path(__file__).with_name("azurite_partitions.cjs")), ensure_ascii=False)
+        scripts = (Path(__file__).with_name(f"azurite_{part}.cjs") for part in ("queues", "partitions"))
         return command, {
-            "NODE_OPTIONS": f"--require {script}",
+            "NODE_OPTIONS": " ".join(f"--require {json.dumps(str(each), ensure_ascii=False)}" for each in scripts),
             "NODETIDE_OUTAGE_FILE": str(self._outage_path),
             "AZURITE_ACCOUNTS": ";".join(f"{each}:{settings.account_key}" for each in (ACCOUNT, SITES_ACCOUNT)),
         }

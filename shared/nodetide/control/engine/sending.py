@@ -1,10 +1,8 @@
 """The messages that an invocation sends: replies to the head node, and the next reconcile to itself."""
 
-from contextlib import suppress
 from datetime import timedelta
 
 from nodetide.control.engine.store import ClusterRecords
-from nodetide.control.ports import Conflict
 from nodetide.model.messages.replies import Reply
 from nodetide.model.messages.signing import MAX_PAYLOAD_BYTES, sign
 from nodetide.model.messages.work import WorkMessage
@@ -29,12 +27,16 @@ def send_reply(records: ClusterRecords, reply: Reply) -> None:
 
 
 def schedule_reconcile(records: ClusterRecords, delay: int) -> None:
-    # Each reconcile arranges the next. Skipping when one is already coming keeps such chains from multiplying.
-    coming = records.get(rows.NEXT_RECONCILE, NextReconcile)
-    now = records.context.runtime.now()
-    due_at = now + timedelta(seconds=delay)
-    if coming and now < coming.due_at <= due_at:
-        return
-    records.context.queues.send(WORK_QUEUE, WorkMessage(cluster=records.name).model_dump_json(), delay=delay)
-    with suppress(Conflict):
+    """Each reconcile arranges the next. Only whoever writes its time sends it, or such chains would multiply."""
+
+    def claim() -> bool:
+        coming, now = records.get(rows.NEXT_RECONCILE, NextReconcile), records.context.runtime.now()
+        due_at = now + timedelta(seconds=delay)
+        if coming and now < coming.due_at <= due_at:
+            return False
         records.write({rows.NEXT_RECONCILE: NextReconcile(due_at=due_at)})
+        return True
+
+    # After a crash between the two, the timer's reconcile takes its place.
+    if records.retrying(claim):
+        records.context.queues.send(WORK_QUEUE, WorkMessage(cluster=records.name).model_dump_json(), delay=delay)

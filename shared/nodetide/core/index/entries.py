@@ -74,7 +74,7 @@ def with_news(state: State, changed: list[Node], now: datetime) -> set[str]:
     stored = {node.name: state.nodes[node.name] for node in changed if node.name in state.nodes}
     alike = [node for node in changed if node.name in stored and _progress(node) == _progress(stored[node.name])]
     before, after = entries_of(state, (stored[node.name] for node in alike), now), entries_of(state, alike, now)
-    return {node.name for node in changed} - {name for name in after if before[name] == after[name]}
+    return {node.name for node in changed} - {name for name in after if _still_serves(before[name], after[name])}
 
 
 def next_due(state: State, node: Node, now: datetime) -> datetime | None:
@@ -82,6 +82,12 @@ def next_due(state: State, node: Node, now: datetime) -> datetime | None:
     due_at = min(filter(None, _deadlines(state, node, now)), default=None)
     # What is overdue has been tried, and something holds it back.
     return now + timedelta(seconds=pause_since(due_at, now)) if due_at and due_at <= now else due_at
+
+
+def _still_serves(before: Entry, after: Entry) -> bool:
+    """A time that is too early only costs a look."""
+    is_in_time = after.due_at is None or (before.due_at is not None and before.due_at <= after.due_at)
+    return is_in_time and before.labels == after.labels
 
 
 def _progress(node: Node) -> object:

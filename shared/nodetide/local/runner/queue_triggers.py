@@ -8,7 +8,9 @@ import uuid
 from collections.abc import Callable, Iterator
 from concurrent.futures import FIRST_COMPLETED, Future, ThreadPoolExecutor, wait
 from contextlib import contextmanager, suppress
+from http.client import HTTPConnection, HTTPException
 from typing import Any
+from urllib.parse import urlsplit
 
 from azure.functions.queue import QueueMessage
 from azure.functions.servicebus import ServiceBusMessage
@@ -16,6 +18,7 @@ from azure.functions.servicebus import ServiceBusMessage
 from nodetide.adapters.endpoints import Endpoint
 from nodetide.adapters.transports import open_queues
 from nodetide.control.ports import Delivery, QueueUnreachable
+from nodetide.local.app_settings import parts_of
 from nodetide.local.runner.host_config import HostConfig
 
 log = logging.getLogger(__name__)
@@ -42,13 +45,34 @@ def _kept_hidden(delivery: Delivery) -> Iterator[None]:
             has_ended.set()
 
 
+class _AzuriteQueue:
+    """See `azurite_queues.cjs`."""
+
+    def __init__(self, connection_string: str, queue: str) -> None:
+        url = urlsplit(parts_of(connection_string)["QueueEndpoint"])
+        self._connection, self._path = HTTPConnection(url.netloc, timeout=1), f"/visible{url.path}/{queue}"
+
+    def shows_no_message(self) -> bool:
+        try:
+            self._connection.request("GET", self._path)
+            return self._connection.getresponse().read() == b"0"
+        except (OSError, HTTPException):
+            self.close()
+            return False
+
+    def close(self) -> None:
+        self._connection.close()
+
+
 class QueueTrigger:
     def __init__(self, function: Callable[..., None], binding: dict[str, Any], config: HostConfig) -> None:
         self._function, self._argument, self._queue = function, binding["name"], binding["queueName"]
         self._is_storage = binding["type"] == "queueTrigger"
         self._options = config.queues
         self._at_once = config.queues.batch_size if self._is_storage else config.service_bus.max_concurrent_calls
-        endpoint = Endpoint(connection_string=os.environ[binding["connection"]])
+        connection = os.environ[binding["connection"]]
+        self._azurite = _AzuriteQueue(connection, self._queue) if self._is_storage else None
+        endpoint = Endpoint(connection_string=connection)
         self._queues = open_queues("storage" if self._is_storage else "servicebus", endpoint)
 
     def listen(self, stopping: threading.Event) -> None:
@@ -57,8 +81,9 @@ class QueueTrigger:
         with ThreadPoolExecutor(self._at_once) as pool:
             while not stopping.wait(pause):
                 at_work = wait(at_work, 0 if len(at_work) < self._at_once else None, FIRST_COMPLETED).not_done
+                is_empty = self._azurite and self._azurite.shows_no_message()
                 try:
-                    deliveries = self._queues.receive(self._queue, self._at_once - len(at_work))
+                    deliveries = [] if is_empty else self._queues.receive(self._queue, self._at_once - len(at_work))
                 except QueueUnreachable as error:
                     log.warning("%s", error)
                     pause = 0.5
@@ -68,6 +93,8 @@ class QueueTrigger:
                 longest = self._options.max_polling_interval.total_seconds() if self._is_storage else 0.01
                 pause = 0 if deliveries else min(max(2 * pause, _SHORTEST_POLL), longest)
         self._queues.close()
+        if self._azurite:
+            self._azurite.close()
 
     def _deliver(self, delivery: Delivery) -> None:
         try:

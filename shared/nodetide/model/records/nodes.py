@@ -21,6 +21,12 @@ class MachineState(StrEnum):
     GONE = "gone"
 
 
+class _HeldInThousands(BaseModel):
+    def model_post_init(self, context: object) -> None:
+        # Which fields were given is of no use here, and would take a third of a scan's memory.
+        self.model_fields_set.clear()
+
+
 class HealthFailure(BaseModel):
     since: datetime
     # Of the event that reported it, by the sender's clock. None if the agent did.
@@ -29,7 +35,7 @@ class HealthFailure(BaseModel):
     also_by_agent: bool = False
 
 
-class Machine(BaseModel):
+class Machine(_HeldInThousands):
     """One attempt at one VM, under a name that is never used again."""
 
     vm: str
@@ -165,7 +171,7 @@ class IgnoredEvent(BaseModel):
     lost_to: datetime
 
 
-class Node(BaseModel):
+class Node(_HeldInThousands):
     """A name that the scheduler knows, with its machines. One ETag guards them all."""
 
     name: str
