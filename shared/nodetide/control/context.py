@@ -6,6 +6,7 @@ from datetime import datetime, timedelta
 
 from nodetide.control.ports import Cloud, Issuer, Queues, Runtime, Store, Webhook
 from nodetide.control.recent_rows import RecentRows
+from nodetide.core.schedulers.machine_views import SoundMachine
 from nodetide.model.keys import derive_key
 from nodetide.model.records.cluster import Cluster
 from nodetide.model.records.hosts import Host
@@ -60,6 +61,8 @@ class Context:
     host_lists: dict[str, tuple[str, dict[str, Host]]] = field(default_factory=dict, repr=False)
     tidying_hosts: threading.Lock = field(default_factory=threading.Lock, repr=False)
     peer_texts: dict[str, PeerTexts] = field(default_factory=dict, repr=False)
+    # Each cluster's, by node, with the last of the index's recent changes that they include.
+    sound_machines: dict[str, tuple[str, dict[str, SoundMachine]]] = field(default_factory=dict, repr=False)
     power_states: dict[str, SharedPowerStates] = field(default_factory=dict, repr=False)
     # The cluster of each dead letter, by its row's key.
     senders: dict[str, str | None] = field(default_factory=dict, repr=False)

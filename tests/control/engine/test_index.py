@@ -1,11 +1,13 @@
 """The index as a work queue. Scans are five minutes apart here, so that none hides a change that was missed."""
 
 import dataclasses
-from datetime import UTC, datetime
+from datetime import UTC, datetime, timedelta
 
 import pytest
 
 from nodetide.control.cloud.calls import Calls
+from nodetide.control.engine import executor
+from nodetide.control.engine.executor import Executor
 from nodetide.control.engine.index import stored_index
 from nodetide.control.reports import summary
 from nodetide.control.reports.costs import cost_report
@@ -16,6 +18,7 @@ from nodetide.core.reports import problems
 from nodetide.model.errors import OperationFailed
 from nodetide.model.messages.work import WorkMessage
 from nodetide.model.records import rows
+from nodetide.model.records.cluster import NextReconcile
 from nodetide.model.records.index import NodeIndex
 from nodetide.model.records.ledger import Ledger
 from tests.support.clusters import document, pool
@@ -79,6 +82,81 @@ def test_a_reconcile_that_finds_another_at_work_leaves_it_to_finish():
     world.calls.clear()
     reconcile(world)
     assert (world.calls.count("cloud.vms_in"), world.calls.count("cloud.delete")) == (1, 1)
+
+
+def test_a_reconcile_of_a_large_cluster_is_waited_for_longer(monkeypatch):
+    monkeypatch.setattr(filing, "_LEASE_PER_NODE", timedelta(seconds=10))
+    world = World(idle_timeout="1d").start("lab-cpu-[1-4]")
+    world.down(NODE)
+    world.interrupt("cloud.vms_in", lambda: (world.stall(30), reconcile(world)))
+    world.calls.clear()
+    reconcile(world)
+    assert world.calls.count("cloud.vms_in") == 1
+
+
+def test_a_large_clusters_timer_leaves_its_list_to_the_reconcile_after_the_one_at_work(monkeypatch):
+    monkeypatch.setattr(filing, "_MOST_NODES_OF_A_SMALL_CLUSTER", 2)
+    world = World(idle_timeout="1d").start("lab-cpu-[1-4]")
+    world.wait(200, step=5)
+    timer, lists = WorkMessage(cluster="lab", reconcile=True).model_dump_json().encode(), []
+
+    def lose_a_vm_and_fire():
+        world.cloud.remove(world.nodes()["lab-cpu-2"].vm)
+        handle_work(world.context, timer)
+        lists.append(world.calls.count("cloud.stopped_vms"))
+
+    world.down(NODE)
+    world.interrupt("cloud.vms_in", lose_a_vm_and_fire)
+    world.calls.clear()
+    reconcile(world)
+    reconcile(world)
+    assert (lists, world.calls.count("cloud.stopped_vms")) == ([0], 1)
+    assert world.records().nodes(["lab-cpu-2"])["lab-cpu-2"].machine.missing_since
+
+
+def test_callers_that_race_to_arrange_the_next_reconcile_send_one_message():
+    world = World(idle_timeout="1d").start(NODE)
+    world.wait(20)
+    executors = [Executor(world.context, "lab") for _ in range(3)]
+    for each in executors:
+        each.records.get(rows.NEXT_RECONCILE, NextReconcile)
+    world.calls.clear()
+    for each in executors:
+        each.finish()
+    assert world.calls.count("queues.send") == 1
+
+
+def test_the_event_of_a_large_request_plans_one_scale_set_and_leaves_the_rest_to_a_reconcile(monkeypatch):
+    monkeypatch.setattr(executor, "MOST_IN_A_SET", 20)
+    world = World(max=200, launch="bulk", idle_timeout="1d")
+    world.agents_run = False
+    world.wait(1)
+    world.post("scale-up", nodes="lab-cpu-[1-200]")
+    assert len(world.records().whole_state().nodes) == 20
+    reconcile(world)
+    assert len(world.vms()) == 200
+
+
+@pytest.mark.parametrize("most_counted_afresh", [0, 200])
+def test_a_node_that_slurm_has_down_before_its_daemon_registers_counts_as_unhealthy(most_counted_afresh, monkeypatch):
+    monkeypatch.setattr(summary, "_MOST_COUNTED_AFRESH", most_counted_afresh)
+    world = World(scheduler="slurm")
+    world.agents_run = False
+    world.post("scale-up", nodes=NODE)
+    world.snapshot(starting=NODE, addressed=NODE)
+    world.wait(3)
+    world.enrol(*world.vms())
+    world.report(*world.vms(), has_daemon=True)
+    world.snapshot(starting=NODE, addressed=NODE, out_of_service=[{"nodes": NODE, "state": "down", "reason": "fan"}])
+    world.wait(2)
+    assert list(world.status().pools[0].nodes) == ["unhealthy"]
+
+
+def test_showing_a_large_cluster_reads_no_nodes_row(monkeypatch):
+    monkeypatch.setattr(summary, "_MOST_COUNTED_AFRESH", 0)
+    world = World(idle_timeout="1d").start(NODE)
+    world.store.rows_read.clear()
+    assert (world.cluster().nodes, world.store.rows_read["node"]) == (1, 0)
 
 
 @pytest.mark.parametrize("fate", ["missing", "damaged"])

@@ -1,7 +1,7 @@
 """Maintains scale sets: binds their instances, frees the instance slots that stay empty, and deletes empty sets."""
 
 from collections import defaultdict
-from collections.abc import Iterable, Mapping, Sequence
+from collections.abc import Iterable, Iterator, Mapping, Sequence
 from datetime import datetime
 
 from nodetide.control.cloud.vm_spec import group_of
@@ -12,6 +12,7 @@ from nodetide.control.reports.history import add_missing
 from nodetide.core import reasons
 from nodetide.core.facts import Observation
 from nodetide.core.index.entries import Label, set_label
+from nodetide.core.index.selection import SAMPLE
 from nodetide.core.machines.lifecycle import may_call, may_still_land
 from nodetide.core.recovery.restore import predates_restore
 from nodetide.core.scale_sets.set_facts import (
@@ -76,6 +77,17 @@ class SetMaintenance:
         machines = (machine for name in in_order(nodes) for machine in nodes[name].machines)
         return [m for m in machines if m.scale_set == found.name and m.state is not MachineState.GONE]
 
+    def _some_machines_in(self, found: ScaleSet) -> Iterator[Machine]:
+        """For a question that the first few mostly answer."""
+        yield from self._machines_in(found, found.seats[:SAMPLE])
+        yield from self._machines_in(found, found.seats[SAMPLE:])
+
+    def _waiting_in(self, found: ScaleSet, seats: Sequence[str]) -> list[Machine]:
+        """A row that this reconcile has seen to wait is not read again, since its ETag guards the binding."""
+        seen = {m.vm: m for m in self._seen if m.scale_set == found.name and m.awaits_instance}
+        seen |= {m.vm: m for m in self._machines_in(found, set(seats) - seen.keys()) if m.awaits_instance}
+        return [seen[seat] for seat in seats if seat in seen]
+
     def _seems_spent(self, found: ScaleSet) -> bool:
         return found.state == "closed" and set_label(found.name) not in self._index.labels
 
@@ -88,7 +100,7 @@ class SetMaintenance:
         if not self._seems_spent(found):
             return
         is_deleting = not self._index.having(Label.VM_DELETING).isdisjoint(map(node_of, found.seats))
-        if not (is_deleting or self._machines_in(found, found.seats)):
+        if not (is_deleting or any(self._some_machines_in(found))):
             if never_existed(found):
                 self._archive(found)
                 return
@@ -101,7 +113,7 @@ class SetMaintenance:
         executor, bound = self._executor, set(found.instances.values())
         unbound = sorted((vm for vm in members if vm.name not in found.instances), key=lambda vm: vm.status == "failed")
         free_seats = [seat for seat in found.seats if seat not in bound]
-        waiting = [m for m in self._machines_in(found, free_seats if unbound else ()) if m.awaits_instance]
+        waiting = self._waiting_in(found, free_seats) if unbound else []
         # Sound instances go to the machines that are still wanted.
         pairs = list(zip(sorted(waiting, key=lambda m: m.is_leaving), unbound, strict=False))
         instances = {machine.vm: (vm.name, vm.id) for machine, vm in pairs}
@@ -120,7 +132,7 @@ class SetMaintenance:
             # Another reconcile may have bound the same machines to other instances, and left some of these unbound.
             listed_at = None if waiting and any(vm.name not in now.instances for vm in members) else listed_at
             is_wanted = set_label(now.name) in self._index.labels or not all(
-                machine.is_leaving for machine in self._machines_in(now, now.seats)
+                machine.is_leaving for machine in self._some_machines_in(now)
             )
             executor.tell(SetInspected(name=found.name, observation=seen, listed_at=listed_at, is_wanted=is_wanted))
 

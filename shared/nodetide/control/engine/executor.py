@@ -16,6 +16,7 @@ from nodetide.core import actions, facts
 from nodetide.core.capacity.offerings import region_of
 from nodetide.core.index.entries import SHORTEST_PAUSE
 from nodetide.core.scale_sets.bulk import MOST_IN_A_SET
+from nodetide.model.hostlist import in_order
 from nodetide.model.messages.replies import Reply
 from nodetide.model.names import node_of, pool_of
 from nodetide.model.records.nodes import Machine
@@ -45,8 +46,11 @@ class Executor:
         self._delete()
 
     def ask(self, fact: facts.Asked) -> None:
+        """Past a scale set's worth of nodes, the rest are left to a reconcile, which would only compete for them."""
         self.tell(fact)
-        self.advance(fact.request)
+        request = self.records.request(fact.request)
+        is_large = request and len(request.queued) > MOST_IN_A_SET
+        self.advance(fact.request, {*in_order(request.queued)[:MOST_IN_A_SET]} if request and is_large else None)
 
     def read_quotas(self, pools: Iterable[str]) -> None:
         """If Azure does not say, what it said before stands."""

@@ -22,12 +22,16 @@ def stored_index(records: ClusterRecords) -> NodeIndex:
     return records.get(rows.INDEX, NodeIndex) or NodeIndex()
 
 
-def current_index(records: ClusterRecords) -> NodeIndex:
-    """With the changes that no reconcile has filed yet. It is for reading."""
-    ledger = records.state().ledger
+def index_and_changes(records: ClusterRecords) -> tuple[NodeIndex, set[str]]:
+    """Also the nodes whose changes no reconcile has taken yet."""
     # A reconcile moves names from these rows into the index, so they are read first.
     changed = _names_in(records.scan_by_key(rows.CHANGED, Changed).values())
-    index = records.get(rows.INDEX, NodeIndex, afresh=True) or NodeIndex()
+    return records.get(rows.INDEX, NodeIndex, afresh=True) or NodeIndex(), changed
+
+
+def current_index(records: ClusterRecords) -> NodeIndex:
+    """With the changes that no reconcile has filed yet. It is for reading."""
+    ledger, (index, changed) = records.state().ledger, index_and_changes(records)
     if not filing.is_current(index, ledger):
         return _with_entries(records, NodeIndex(), records.whole_state().nodes)
     unfiled = changed | index.leased()
@@ -43,12 +47,12 @@ class Worklist:
     """One reconcile's nodes. They are under its lease, so that reconciles which overlap share the work."""
 
     def __init__(self, records: ClusterRecords, by_timer: bool, may_wait: bool) -> None:
-        """With `may_wait`, it raises `Occupied` while another reconcile is at work."""
+        """With `may_wait`, and for a large cluster's timer, it raises `Occupied` while another reconcile is at work."""
         self._records, self._now = records, records.context.runtime.now
-        self._holder = records.context.runtime.unique_id()
+        self._holder, self.by_timer = records.context.runtime.unique_id(), by_timer
         # Set if it falls to this reconcile to scan.
         self._scan_until: datetime | None = None
-        records.retrying(partial(self._take_what_is_due, by_timer, may_wait))
+        records.retrying(partial(self._take_what_is_due, may_wait))
         # All that this reconcile looks at, with or without a lease.
         self._view, self._in_view = stored_index(records), dict[str, Node | None]()
         self.nodes = set(self._own(self._view))
@@ -77,7 +81,7 @@ class Worklist:
 
     def take(self, names: Collection[str]) -> set[str]:
         """For work that is too much to do twice."""
-        self.change(lambda index: filing.leased_to(index, self._holder, self.free_among(names), self._now()))
+        self.change(lambda index: self._leased(index, self.free_among(names)))
         own = self._own(stored_index(self._records)).intersection(names)
         self._records.fresh_nodes(own)
         self.nodes |= own
@@ -90,9 +94,7 @@ class Worklist:
         def claimed(index: NodeIndex) -> NodeIndex:
             if index.no_list_before and self._now() < index.no_list_before:
                 return index
-            return filing.leased_to(index, self._holder, set(), self._now()).model_copy(
-                update={"no_list_before": until}
-            )
+            return self._leased(index, set()).model_copy(update={"no_list_before": until})
 
         return stored_index(self._records).no_list_before != until == self.change(claimed).no_list_before
 
@@ -106,7 +108,10 @@ class Worklist:
             entries = _entries(state, names, state.nodes, self._now())
             revision, restored_at = state.ledger.revision, state.ledger.restored_at
             scan = Scan(at=read_at, rows=len(state.nodes), revision=revision, restored_at=restored_at)
-            return filing.filed(index, entries, self._now()).model_copy(update={"scan_lease": None, "last_scan": scan})
+            filed = filing.filed(index, entries, self._now())
+            if filed.labels != index.labels or not (index.recent_changes and filing.is_current(index, state.ledger)):
+                filed = filing.with_changes(filed, self._records.context.runtime.unique_id(), None)
+            return filed.model_copy(update={"scan_lease": None, "last_scan": scan})
 
         self._view = self.change(repaired)
         if self._view.last_scan and self._view.last_scan.at == read_at:
@@ -142,22 +147,28 @@ class Worklist:
 
         return self._records.retrying(attempt)
 
-    def _take_what_is_due(self, by_timer: bool, may_wait: bool) -> None:
+    def _take_what_is_due(self, may_wait: bool) -> None:
         records = self._records
         state, index = records.state(), stored_index(records)
-        if may_wait and self._holder not in index.leases and filing.has_young_lease(index, self._now()):
+        may_wait |= self.by_timer and filing.is_large(state.ledger)
+        if may_wait and self._holder not in index.leases and filing.is_occupied(index, self._now()):
+            if self.by_timer and not index.is_timer_waiting:
+                records.write({rows.INDEX: index.model_copy(update={"is_timer_waiting": True})})
             raise Occupied
         before, changes, now = index, records.scan_by_key(rows.CHANGED, Changed), self._now()
+        self.by_timer |= index.is_timer_waiting
+        index = index.model_copy(update={"is_timer_waiting": False})
         names = _names_in(changes.values()) | filing.due_now(index, now)
         if names or any(lease.until <= now for lease in index.leases.values()):
-            index = filing.leased_to(index, self._holder, names, now)
+            index = self._leased(index, names)
         if changes:
             # Only a scan can find the nodes of a row that cannot be read.
             last_scan = None if None in changes.values() else index.last_scan
+            index = filing.with_changes(index, records.context.runtime.unique_id(), _names_in(changes.values()))
             index = index.model_copy(update={"changed_at": now, "last_scan": last_scan})
-        if filing.needs_scan(state, index, by_timer, now):
+        if filing.needs_scan(state, index, self.by_timer, now):
             lease = filing.scan_lease(index, state.ledger, now)
-            index, self._scan_until = index.model_copy(update={"scan_lease": lease}), lease.until
+            index, self._scan_until = self._leased(index, set()).model_copy(update={"scan_lease": lease}), lease.until
         elif not (index.scan_lease and index.scan_lease.until == self._scan_until):
             self._scan_until = None
         if index != before:
@@ -167,6 +178,9 @@ class Worklist:
             with suppress(Conflict):
                 for batch in in_transactions(keys[MAX_TRANSACTION_ROWS - 1 :]):
                     records.write({}, batch)
+
+    def _leased(self, index: NodeIndex, names: set[str]) -> NodeIndex:
+        return filing.leased_to(index, self._holder, names, self._records.state().ledger, self._now())
 
     def _own(self, index: NodeIndex) -> set[str]:
         return index.leases[self._holder].nodes if self._holder in index.leases else set()

@@ -62,9 +62,8 @@ def pruning_of(context: Context) -> tuple[rows.Row, Pruning]:
 
 
 def archived(context: Context, cluster: str, vms: Iterable[str]) -> dict[str, Machine]:
-    # One by one: a range between two names may hold years of machines.
-    found = (context.history.read(cluster, [rows.MACHINES + vm]) for vm in sorted(set(vms)) if _VM_NAME.fullmatch(vm))
-    return {machine.vm: machine for some in found for machine in rows.sound_records(some.values(), Machine)}
+    found = context.history.read(cluster, [rows.MACHINES + vm for vm in vms if _VM_NAME.fullmatch(vm)])
+    return {machine.vm: machine for machine in rows.sound_records(found.values(), Machine)}
 
 
 def archived_under(context: Context, cluster: str, prefix: str) -> list[Machine]:

@@ -4,10 +4,10 @@ from collections.abc import Iterable
 from datetime import datetime, timedelta
 
 from nodetide.control.engine.store import ClusterRecords
+from nodetide.control.reports.summary import current_summary
 from nodetide.core import reasons
 from nodetide.core.capacity.back_off import is_breaker
 from nodetide.core.health.drift import CurrentHashes
-from nodetide.core.reports.alarms import alarms
 from nodetide.core.reports.summary import out_of_service
 from nodetide.core.schedulers.snapshots import is_head_silent
 from nodetide.core.state import State
@@ -38,7 +38,7 @@ def summary_of(records: ClusterRecords) -> ClusterSummary:
 
 
 def cluster_view(records: ClusterRecords) -> ClusterView:
-    state, now = records.whole_state(), records.context.runtime.now()
+    state, now = records.state(), records.context.runtime.now()
     return ClusterView(
         **dict(summary_of(records)),
         spec=state.cluster.spec,
@@ -48,7 +48,7 @@ def cluster_view(records: ClusterRecords) -> ClusterView:
         head_is_silent=is_head_silent(state.head, now),
         orphans=records.orphans().vms,
         set_aside=back_off_views(state.ledger.set_aside, now),
-        alarms=list(alarms(state, now)),
+        alarms=current_summary(records).alarms,
         unmet=state.head.unmet if state.head else [],
         applied=state.cluster.applied,
         etag=etag_of(state.cluster),

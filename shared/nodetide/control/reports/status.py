@@ -2,15 +2,13 @@
 
 from functools import partial
 
-from nodetide.control.engine.index import stored_index
 from nodetide.control.engine.store import ClusterRecords
 from nodetide.control.ports import QueueUnreachable
 from nodetide.control.reports.queries import back_off_views
-from nodetide.control.reports.summary import counted_afresh, last_summary
+from nodetide.control.reports.summary import current_summary
 from nodetide.control.triggers.poison_messages import letters_by_sender
 from nodetide.core.capacity.back_off import is_breaker
 from nodetide.core.reports.problems import by_gravity, dead_letter_problem, outlook_of, problems_of
-from nodetide.core.reports.summary import brought_up_to_date, summarise
 from nodetide.core.reports.usage import amount_of
 from nodetide.core.state import State
 from nodetide.model.api.status import Amount, PoolView, Problem, Status
@@ -25,14 +23,7 @@ _PATIENCE_WITH_QUEUES = 4
 def status_of(records: ClusterRecords, sees_all: bool = False) -> Status:
     """Whoever `sees_all` is also told of the dead letters that belong to no cluster."""
     state, now = records.state(), records.context.runtime.now()
-    spec, summary = state.cluster.spec, last_summary(records.context, records.name)
-    if summary is None or summary.uid != state.cluster.uid:
-        summary = summarise(records.whole_state(), None, now)[0]
-    elif fresh := counted_afresh(records, summary):
-        # The last scan's time stays, since it tells whether reconciles still run.
-        summary = fresh[0].model_copy(update={"taken_at": summary.taken_at})
-    else:
-        summary = brought_up_to_date(summary, state, stored_index(records))
+    spec, summary = state.cluster.spec, current_summary(records)
     problems = problems_of(state, summary, records.orphans().vms, now) + _of_letters(records, sees_all)
     return Status(
         name=spec.name,

@@ -5,6 +5,7 @@ from contextlib import suppress
 from datetime import datetime
 
 from nodetide.control.context import Context
+from nodetide.control.engine.index import stored_index
 from nodetide.control.engine.store import ClusterRecords
 from nodetide.control.ports import Conflict
 from nodetide.control.reports.gauges import note_summary
@@ -49,6 +50,16 @@ def keep_summary(context: Context, state: State, read_at: datetime) -> datetime 
         log.warning("No summary of %s could be kept: %s", name, error)
         return None
     return summary.metered_until
+
+
+def current_summary(records: ClusterRecords) -> Summary:
+    state, summary = records.state(), last_summary(records.context, records.name)
+    if summary is None or summary.uid != state.cluster.uid:
+        return summarise(records.whole_state(), None, records.context.runtime.now())[0]
+    if fresh := counted_afresh(records, summary):
+        # The last scan's time stays, since it tells whether reconciles still run.
+        return fresh[0].model_copy(update={"taken_at": summary.taken_at})
+    return brought_up_to_date(summary, state, stored_index(records))
 
 
 def counted_afresh(records: ClusterRecords, last: Summary) -> tuple[Summary, list[Hour]] | None:

@@ -8,13 +8,14 @@ from nodetide.control.admin.orphans import Orphanage
 from nodetide.control.context import Context
 from nodetide.control.engine.executor import Executor
 from nodetide.control.engine.store import ClusterRecords
-from nodetide.control.schedulers.overview import machine_view
+from nodetide.control.schedulers.polled_nodes import polled_nodes
 from nodetide.control.triggers.events import asked_by
 from nodetide.core.decide import decide
 from nodetide.core.facts import Borrowed
 from nodetide.core.machines.leftovers import recent_orphans
 from nodetide.core.recovery.restore import awaits_adoption
 from nodetide.core.schedulers.lending import recall_deadline
+from nodetide.core.schedulers.machine_views import machine_view
 from nodetide.core.state import State
 from nodetide.model.api.head_views import Holding, MachineView, Planned, Progress, Recall
 from nodetide.model.errors import BadInput
@@ -54,13 +55,15 @@ def progress_of(records: ClusterRecords, ids: Sequence[str]) -> Iterator[Progres
     """Leaves out the requests that are not known."""
     spec = records.cluster().spec
     for request in filter(None, (records.request(rows.request_key(each)) for each in dict.fromkeys(ids))):
-        nodes = records.fresh_nodes(request.starting | request.ready | request.dropped)
-        own = (nodes[name] for name in in_order(nodes) if nodes[name].last_request == request.key)
-        views = (
-            machine_view(spec, node.machine) if node.machine else _trace_of(node, spec.full_name(node.name), request)
-            for node in own
-        )
-        yield _progress(request, machines=list(filter(None, views)))
+        sound, state = polled_nodes(records, request.starting | request.ready | request.dropped)
+        views: dict[str, MachineView | None] = {
+            n: each.view for n, each in sound.items() if each.request == request.key
+        }
+        for name, node in state.nodes.items():
+            if node.last_request == request.key:
+                machine = node.machine
+                views[name] = machine_view(spec, machine) if machine else _trace_of(node, spec.full_name(name), request)
+        yield _progress(request, machines=list(filter(None, map(views.get, in_order(views)))))
 
 
 def borrow(context: Context, cluster: str, vms: Sequence[str]) -> None:
@@ -74,11 +77,12 @@ def recalls(records: ClusterRecords, holdings: Sequence[Holding]) -> list[Recall
     for holding in holdings:
         if pool_of(records.name, holding.node) in pools:
             held[holding.node].add(holding.vm)
-    state, now = records.state(held) if holdings else records.whole_state(), records.context.runtime.now()
+    sound, state = polled_nodes(records, held if holdings else None)
+    ready = {name: each.view.vm for name, each in sound.items() if each.view.phase == "ready"}
+    doubtful = {name for name, vms in held.items() if name not in ready or vms - {None, ready[name]}}
+    state, now = records.state(doubtful) if holdings else state, records.context.runtime.now()
     found = [
-        _recall(state, name, held.get(name), now)
-        for name in in_order(held or state.nodes)
-        if name not in state.quarantined
+        _recall(state, name, held.get(name), now) for name in in_order((doubtful | {*state.nodes}) - state.quarantined)
     ]
     recalled = [recall for recall in found if recall]
     unaccounted = [recall.node for recall in recalled if recall.is_lost and not _is_on_record(state, recall)]

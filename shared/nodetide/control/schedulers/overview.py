@@ -5,42 +5,32 @@ from datetime import datetime
 from fractions import Fraction
 
 from nodetide.control.engine.store import ClusterRecords
+from nodetide.control.schedulers.polled_nodes import polled_nodes
 from nodetide.core.capacity.admission import free_slots, limits_left
 from nodetide.core.capacity.back_off import obstacle
 from nodetide.core.capacity.offerings import offerings_of, price_of, shares_of
+from nodetide.core.schedulers.machine_views import machine_view
 from nodetide.core.state import State
-from nodetide.model.api.head_views import Allowance, MachineView, Overview, PoolOffer, SizeOffer
-from nodetide.model.config.cluster import ClusterSpec, Limits
+from nodetide.model.api.head_views import Allowance, Overview, PoolOffer, SizeOffer
+from nodetide.model.config.cluster import Limits
+from nodetide.model.hostlist import in_order
 from nodetide.model.records.ledger import Ledger, Offering
-from nodetide.model.records.nodes import Machine, MachineState
+from nodetide.model.records.nodes import MachineState
 
 
 def overview(records: ClusterRecords, with_machines: bool) -> Overview:
     """The ledger is read first. A reservation that becomes a machine meanwhile is counted twice, never missed."""
-    state, now = records.whole_state() if with_machines else records.state(), records.context.runtime.now()
-    spec = state.cluster.spec
-    machines = (machine for node in state.nodes.values() for machine in node.machines)
+    sound, state = polled_nodes(records, None) if with_machines else ({}, records.state())
+    spec, now = state.cluster.spec, records.context.runtime.now()
+    views = {name: [each.view] for name, each in sound.items()}
+    for name, node in state.nodes.items():
+        views[name] = [machine_view(spec, each) for each in node.machines if each.state is not MachineState.GONE]
     return Overview(
         pools=[_pool_offer(state, name, now) for name in spec.pools],
         known_pools=sorted(state.known_pools),
         limits=_allowance(spec.limits, Ledger()),
         left=_allowance(spec.limits, state.ledger),
-        machines=[machine_view(spec, machine) for machine in machines if machine.state is not MachineState.GONE],
-    )
-
-
-def machine_view(spec: ClusterSpec, machine: Machine) -> MachineView:
-    phase = "starting" if machine.is_starting else "leaving" if machine.state == "deleting" else str(machine.state)
-    return MachineView.model_validate(
-        {key: getattr(machine, key) for key in ("node", "vm", "pool", "lent", "address", "asked_at", "planned_at")}
-        | {
-            "host": spec.full_name(machine.node),
-            "was_ready": MachineState.READY in machine.timeline,
-            "size": machine.offering.size,
-            "slots": machine.offering.slots,
-            "phase": "ill" if phase == "ready" and machine.illness else phase,
-            "reason": machine.deletion_refusal or machine.reason,
-        }
+        machines=[view for name in in_order(views) for view in views[name]],
     )
 
 

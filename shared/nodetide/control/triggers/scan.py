@@ -27,7 +27,7 @@ _REQUESTS_PRUNED_EVERY = timedelta(hours=1)
 
 class FullScan:
     def __init__(self, executor: Executor, worklist: Worklist, running: Sequence[Request]) -> None:
-        """Reads the rows, and gives the reconcile every node that is alive."""
+        """Reads the rows, and gives the reconcile every node that is alive and that no other has."""
         self._executor, self._worklist = executor, worklist
         records = executor.records
         hosts, self._read_at = StoredHosts(records), executor.context.runtime.now()
@@ -42,7 +42,7 @@ class FullScan:
         self._metered_until = metered_until or self._read_at - _LONGEST_WAIT_FOR_SUMMARY
         remove_spent_nodes(records, state.nodes.values(), self._read_at)
         alive = [node.name for node in state.nodes.values() if node.machines or node.search or node.awaits_successor]
-        worklist.nodes.update(alive)
+        worklist.nodes |= worklist.free_among(alive)
         count_new_prices(executor, alive, revision)
 
     def clean_up(self, seen: Observed) -> bool:

@@ -77,7 +77,7 @@ def _work_through(executor: Executor, worklist: Worklist, work: WorkMessage) -> 
     records.state(worklist.nodes)
     worklist.add(freed(records.state(), worklist.index(), running))
 
-    seen = observe(executor, worklist, must_list=work.reconcile or bool(work.watch))
+    seen = observe(executor, worklist, must_list=worklist.by_timer or bool(work.watch))
     keys = [request.key for request in running]
     inspected = facts.Inspected(observations=seen.observations, running_requests=frozenset(keys))
     executor.tell_in_batches(replace(inspected, nodes=[*worklist.nodes]))
@@ -93,12 +93,12 @@ def _work_through(executor: Executor, worklist: Worklist, work: WorkMessage) -> 
     if scan and scan.clean_up(seen):
         return
     index = worklist.file(seen.has_moving_set)
-    if worklist.nodes or work.reconcile:
+    if worklist.nodes or worklist.by_timer:
         note_counts(records, index)
     running = [request for request in map(records.request, keys) if request and request.state == "running"]
     pause = seconds_to_next_reconcile(records.state(), index, running, now(), seen.is_creating)
     # What this reconcile has changed is itself due now.
-    next_in = SHORTEST_PAUSE if executor.has_changed_rows else pause
+    next_in = SHORTEST_PAUSE if executor.has_changed_rows or index.is_timer_waiting else pause
     executor.tell(facts.ReconcileEnded(next_in=next_in))
     executor.finish(next_in)
 
@@ -119,14 +119,15 @@ def _advance(executor: Executor, worklist: Worklist, request: Request) -> None:
     records = executor.records
     state = records.state()
     is_ending = request.undoing or request.cancelled or state.cluster.deleting
-    if worklist.is_scan or is_ending or executor.context.runtime.now() >= request.deadline:
+    if is_ending or executor.context.runtime.now() >= request.deadline:
         return executor.advance(request.key)
     is_large = len(request.queued) > facts.MAX_NODES_PER_FACT
     groups = by_reservation(state, worklist.free_among(request.queued))
     first = {name for names in groups for name in (names[:SAMPLE] if is_large else names)}
-    executor.advance(request.key, among=worklist.nodes | first)
+    starting = worklist.free_among(request.starting if worklist.is_scan else ())
+    executor.advance(request.key, among=worklist.nodes | first | starting)
     after = records.request(request.key)
-    if is_large and after and first - after.queued:
+    if is_large and after and (worklist.is_scan or first - after.queued):
         executor.advance(request.key, among=worklist.take(after.queued))
     return None
 

@@ -3,6 +3,7 @@
 from collections.abc import Iterable, Iterator
 from datetime import datetime, timedelta
 from enum import StrEnum
+from functools import partial
 from typing import NamedTuple
 
 from nodetide.core.capacity.breaker import is_news
@@ -13,8 +14,10 @@ from nodetide.core.machines.observe import SECOND_READ_AFTER
 from nodetide.core.machines.timeouts import idle_deadline
 from nodetide.core.recovery.restore import needs_confirming
 from nodetide.core.reports.summary import condition_of
+from nodetide.core.schedulers.machine_views import sound_machine_of
 from nodetide.core.schedulers.snapshots import HEAD_SILENT_AFTER
 from nodetide.core.state import State
+from nodetide.model.config.cluster import ClusterSpec
 from nodetide.model.records.nodes import Machine, Node
 from nodetide.model.records.nodes import MachineState as S
 
@@ -45,6 +48,8 @@ class Label(StrEnum):
     ENROLLED = "enrolled"
     # A snapshot may be news for it, even if the snapshot agrees with its condition.
     AWAITS_SNAPSHOT = "awaits-snapshot"
+    # It has lost a machine that the scheduler has yet to return.
+    AWAITS_RETURN = "awaits-return"
 
 
 class Entry(NamedTuple):
@@ -70,9 +75,10 @@ def entries_of(state: State, nodes: Iterable[Node], now: datetime) -> dict[str, 
 
 
 def with_news(state: State, changed: list[Node], now: datetime) -> set[str]:
-    """Of the nodes that a decision has changed, those that a reconcile must look at, for the index or a request."""
+    """Of the nodes that a decision has changed, those with news for the index, a request or a scheduler that polls."""
     stored = {node.name: state.nodes[node.name] for node in changed if node.name in state.nodes}
-    alike = [node for node in changed if node.name in stored and _progress(node) == _progress(stored[node.name])]
+    progress = partial(_progress, state.cluster.spec)
+    alike = [node for node in changed if node.name in stored and progress(node) == progress(stored[node.name])]
     before, after = entries_of(state, (stored[node.name] for node in alike), now), entries_of(state, alike, now)
     return {node.name for node in changed} - {name for name in after if _still_serves(before[name], after[name])}
 
@@ -90,9 +96,10 @@ def _still_serves(before: Entry, after: Entry) -> bool:
     return is_in_time and before.labels == after.labels
 
 
-def _progress(node: Node) -> object:
+def _progress(spec: ClusterSpec, node: Node) -> object:
     machines = [(machine.vm, machine.state) for machine in node.machines]
-    return machines, node.wanted, node.search, node.reason, node.last_request, node.last_ready_at
+    told = sound_machine_of(spec, node)
+    return machines, told, node.wanted, node.search, node.reason, node.last_request, node.last_ready_at
 
 
 def _deadlines(state: State, node: Node, now: datetime) -> Iterator[datetime | None]:
@@ -135,6 +142,7 @@ def _labels(state: State, node: Node, hashes: CurrentHashes, now: datetime) -> I
         Label.VM_DELETING: deleting,
         Label.AWAITS_DELETION: any(each.no_call_before is None for each in deleting),
         Label.IN_BETWEEN: is_in_between(node),
+        Label.AWAITS_RETURN: node.unreturned,
         Label.AWAITS_SNAPSHOT: (spec.head_decides or spec.head_packs) and _awaits_snapshot(state, node),
     }
     if machine:

@@ -3,6 +3,7 @@
 from collections import defaultdict
 from collections.abc import Mapping, Set
 from datetime import UTC, datetime, timedelta
+from itertools import accumulate
 from math import floor, log2
 from typing import TypeVar
 
@@ -10,15 +11,19 @@ from nodetide.core.index.entries import Entry
 from nodetide.core.recovery.restore import awaits_adoption
 from nodetide.core.reports.problems import scan_interval
 from nodetide.core.state import State
+from nodetide.model.hostlist import expand, fold
 from nodetide.model.records.index import Lease, NodeIndex
 from nodetide.model.records.ledger import Ledger
 
-# For a worker that dies. One that is only slow does no harm by going on.
-_LEASE, _LEASE_PER_NODE = timedelta(seconds=15), timedelta(milliseconds=15)
+# For a worker that dies. One that is only slow does no harm by going on. Lists and shared rows grow with the cluster.
+_LEASE, _LEASE_PER_NODE = timedelta(seconds=15), timedelta(milliseconds=10)
 _LONGEST_FUNCTION = timedelta(minutes=5)
+_MOST_NODES_OF_A_SMALL_CLUSTER = 100
 # The timer is not on the second.
 _TIMER_SLACK = timedelta(seconds=30)
 _NEAR_SECONDS, _NEAR_STEP = 90, 0.25
+# About two minutes of ten jobs a second.
+_RECENT_CHARACTERS = 12_000
 
 Key = TypeVar("Key")
 
@@ -51,29 +56,30 @@ def due_now(index: NodeIndex, now: datetime) -> set[str]:
     return set[str]().union(*(nodes for time, nodes in index.due.items() if time <= now), *expired)
 
 
-def has_young_lease(index: NodeIndex, now: datetime) -> bool:
-    """Its holder should be left to finish. Side by side, two reconciles would spoil each other's commits."""
-    return any(now < min(lease.since + _LEASE, lease.until) for lease in index.leases.values())
+def is_occupied(index: NodeIndex, now: datetime) -> bool:
+    """Side by side, reconciles spoil each other's commits, and so take longer until more of them overlap."""
+    return any(now < lease.until for lease in index.leases.values())
 
 
-def leased_to(index: NodeIndex, holder: str, names: Set[str], now: datetime) -> NodeIndex:
+def is_large(ledger: Ledger) -> bool:
+    """There, even the timer would do more harm beside another reconcile than good."""
+    return _nodes_in(ledger) > _MOST_NODES_OF_A_SMALL_CLUSTER
+
+
+def leased_to(index: NodeIndex, holder: str, names: Set[str], ledger: Ledger, now: datetime) -> NodeIndex:
     """They pass from any other holder, who has seen less of them."""
     rests = {other: each.model_copy(update={"nodes": each.nodes - names}) for other, each in index.leases.items()}
     leases = {other: lease for other, lease in rests.items() if lease.nodes or now < lease.until}
     before = leases.get(holder) or Lease(since=now, until=now)
     own = before.nodes | names
-    leases[holder] = Lease(since=before.since, until=lease_end(len(own), now), nodes=own)
+    leases[holder] = Lease(since=before.since, until=_lease_end(ledger, len(own), now), nodes=own)
     scan = index.scan_lease and index.scan_lease.model_copy(update={"nodes": index.scan_lease.nodes | names})
     return index.model_copy(update={"due": _without(index.due, names), "leases": leases, "scan_lease": scan})
 
 
-def lease_end(nodes: int, now: datetime) -> datetime:
-    return now + _LEASE + nodes * _LEASE_PER_NODE
-
-
 def scan_lease(index: NodeIndex, ledger: Ledger, now: datetime) -> Lease:
     """If the last one ran out, it may have been too short for all the rows."""
-    until = lease_end(max(ledger.nodes, index.last_scan.rows if index.last_scan else 0), now)
+    until = _lease_end(ledger, index.last_scan.rows if index.last_scan else 0, now)
     if last := index.scan_lease:
         until = max(until, now + min(2 * (last.until - last.since), _LONGEST_FUNCTION))
     return Lease(since=now, until=until)
@@ -95,8 +101,32 @@ def filed(index: NodeIndex, entries: Mapping[str, Entry], now: datetime) -> Node
     )
 
 
+def with_changes(index: NodeIndex, mark: str, names: Set[str] | None) -> NodeIndex:
+    """None says that any node may have changed."""
+    kept = [*(() if names is None else index.recent_changes.items()), (mark, fold(names or ()))]
+    lengths = accumulate(len(key) + len(hosts) for key, hosts in reversed(kept))
+    count = sum(length <= _RECENT_CHARACTERS for length in lengths)
+    return index.model_copy(update={"recent_changes": dict(kept[-max(count, 1) :])})
+
+
+def changed_since(index: NodeIndex, mark: str) -> set[str] | None:
+    """None if that is too long ago to tell."""
+    if mark not in index.recent_changes:
+        return None
+    later = list(index.recent_changes.values())[list(index.recent_changes).index(mark) + 1 :]
+    return set[str]().union(*map(expand, filter(None, later)))
+
+
 def names_in(index: NodeIndex) -> set[str]:
     return set[str]().union(*index.due.values(), *index.labels.values())
+
+
+def _lease_end(ledger: Ledger, rows: int, now: datetime) -> datetime:
+    return now + min(_LEASE + max(_nodes_in(ledger), rows) * _LEASE_PER_NODE, _LONGEST_FUNCTION)
+
+
+def _nodes_in(ledger: Ledger) -> int:
+    return ledger.nodes + sum(len(reservation.nodes) for reservation in ledger.grants)
 
 
 def _rounded(time: datetime, now: datetime) -> datetime:

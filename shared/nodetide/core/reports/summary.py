@@ -35,7 +35,7 @@ def summarise(state: State, before: Summary | None, now: datetime) -> tuple[Summ
         uid=state.cluster.uid,
         taken_at=now,
         rows=len(state.nodes),
-        pools=_by_condition(state, _conditions_of(state)),
+        pools=_by_condition(state, _conditions_of(state), out_of_service(state)),
         billed=[
             Billed(**dict(prices[kind]), machines=count, deleting=deleting[kind])
             for kind, count in sorted(running.items())
@@ -60,7 +60,9 @@ def brought_up_to_date(summary: Summary, state: State, index: NodeIndex) -> Summ
     prices = tariffs(state.cluster.spec, counts, summary.billed)
     running = [Billed(**dict(prices[kind]), machines=count) for kind, count in sorted(counts.items())]
     labelled = {condition: index.having(condition) for condition in CONDITIONS}
-    pools = _by_condition(state, labelled) if index.last_scan else summary.pools
+    # Also those whose daemon has yet to register.
+    ready = index.having("busy", "idle") | (index.having("booting") & index.having("awaits-snapshot"))
+    pools = _by_condition(state, labelled, ready) if index.last_scan else summary.pools
     return summary.model_copy(update={"pools": pools, "billed": running})
 
 
@@ -92,13 +94,15 @@ def _conditions_of(state: State) -> dict[Condition, set[str]]:
     return names
 
 
-def _by_condition(state: State, by_rows: Mapping[Condition, set[str]]) -> dict[str, dict[Condition, Nodes]]:
+def _by_condition(
+    state: State, by_rows: Mapping[Condition, set[str]], ready: Collection[str]
+) -> dict[str, dict[Condition, Nodes]]:
     """Adds what the ledger and the scheduler say."""
     found: dict[str, Condition] = {name: "waiting" for each in state.ledger.grants for name in each.nodes}
     found |= {name: condition for condition, names in by_rows.items() for name in names}
     for entry in state.head.out_of_service if state.head else []:
         closed: Condition = "unhealthy" if entry.state in ("down", "invalid") else "draining"
-        found |= {name: closed for name in entry.nodes if found.get(name) in ("busy", "idle")}
+        found |= {name: closed for name in entry.nodes if name in ready}
     names: dict[str, dict[Condition, list[str]]] = defaultdict(lambda: defaultdict(list))
     for name, condition in found.items():
         names[pool_of(state.cluster.spec.name, name) or ""][condition].append(name)

@@ -41,3 +41,6 @@ class Terms(BaseModel):
     # Only these of the pool's sizes, if any are named.
     sizes: list[str] = []
     tags: dict[str, str] = {}
+
+    def __hash__(self) -> int:
+        return hash((self.lend, self.mixed, self.all_or_nothing, *self.sizes, *sorted(self.tags.items())))

@@ -40,6 +40,11 @@ class NodeIndex(BaseModel):
     scan_lease: Lease | None = None
     last_scan: Scan | None = None
     changed_at: datetime | None = None
+    # The names in the last `Changed` rows, oldest first, for processes that remember nodes. Most readers need none
+    # of them, so they stay folded.
+    recent_changes: dict[str, str] = {}
+    # The timer found a large cluster occupied, and has left its part to the next reconcile.
+    is_timer_waiting: bool = False
     # Keeps a large cluster's lists of VMs within Azure's read budget.
     no_list_before: datetime | None = None
     # A scale set is being created or deleted.

@@ -2,8 +2,9 @@
 
 from datetime import datetime
 from enum import StrEnum
+from functools import lru_cache
 
-from pydantic import BaseModel, ConfigDict
+from pydantic import BaseModel, ConfigDict, field_validator
 
 from nodetide.model.messages.terms import Terms
 from nodetide.model.reasons import Reason
@@ -108,6 +109,13 @@ class Machine(_HeldInThousands):
     held_since: datetime | None = None
     # It is ready, and a reconcile is yet to tell the ledger. In a burst, agents would all conflict over that row.
     counts_as_starting: bool = False
+
+    @field_validator("offering", "terms")
+    @staticmethod
+    @lru_cache(256)
+    def _shared(value: BaseModel) -> BaseModel:
+        """Thousands of machines have the same."""
+        return value
 
     @property
     def name_in_azure(self) -> str:
