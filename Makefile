@@ -51,6 +51,7 @@ bench:
 	$(BIN)/python benchmarks/cold_start.py
 	$(BIN)/python benchmarks/bursts.py
 	$(BIN)/python benchmarks/bulk.py
+	$(BIN)/python benchmarks/history_size.py
 	$(BIN)/python benchmarks/slurm_load.py
 	$(BIN)/python benchmarks/beside_a_peer.py
 	$(BIN)/python benchmarks/vanished_to_requeue.py

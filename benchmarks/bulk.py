@@ -13,8 +13,9 @@ from busy_stack import BusyStack, busy_stack, until
 
 from nodetide.deploy.shipped import SHIPPED
 from nodetide.head.client import Client
+from nodetide.local.stand_in.faults import Fault
 
-MORE = 15
+MORE, RESTING_SECONDS = 15, 300
 EARLIER = "1000@2f78d05"
 # The target, the figure, and the two runs between which it is the ratio.
 RATIOS = [
@@ -53,6 +54,17 @@ def up(busy: BusyStack, count: int) -> float:
     return used
 
 
+def at_rest(busy: BusyStack, count: int) -> None:
+    """For as long as there is from one scan to the next. One VM vanishes meanwhile."""
+    began, cpu, rows = time.time(), busy.cpu_seconds(), busy.stack.table_rows()
+    busy.stack.inject(Fault(kind="delete", target=Client().nodes("lab", nodes="lab-cpu-1")[0].vm))
+    until(lambda: Client().why("lab", "lab-cpu-1").reason, pause=2)
+    print(f"  a vanished VM was noticed after {time.time() - began:.0f} s")
+    time.sleep(max(began + RESTING_SECONDS - time.time(), 0))
+    read = busy.rows_since(rows)["read"] / count
+    print(f"  {RESTING_SECONDS} s at rest: {read:.2f} rows read for each node. {busy.cpu_since(cpu)}", flush=True)
+
+
 def down(busy: BusyStack, count: int) -> float:
     cpu, rows = busy.cpu_seconds(), busy.stack.table_rows()
     _, posted = busy.post("lab", "scale-down", nodes=f"lab-cpu-[1-{count + MORE}]")
@@ -80,6 +92,8 @@ def measure(run: str) -> Figures:
                 time.sleep(10)
                 waits = [one_more(busy, f"lab-cpu-{int(count) + number}") for number in range(1, MORE + 1)]
                 print(f"  one more: median {statistics.median(waits) * 1000:.0f} ms, slowest {max(waits) * 1000:.0f}")
+            if int(count) > 1000:
+                at_rest(busy, int(count))
             cpu_down = 0 if commit else down(busy, int(count))
             print(f"  a worker's peak: {busy.peak_megabytes():.0f} MB", flush=True)
     return Figures(cpu_up, cpu_up + cpu_down, statistics.median(waits))

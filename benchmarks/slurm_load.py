@@ -14,7 +14,7 @@ from nodetide.local.private_slurm import PrivateSlurm
 from nodetide.local.provision.slurm import USUAL_SUITE
 from nodetide.local.provision.tools import Tools
 
-NODES, NODES_UP, QUEUED, SECONDS = 2000, 6, 50_000, 120
+NODES, NODES_UP, QUEUED, SECONDS = 2000, 11, 50_000, 120
 # Only the service makes these calls meanwhile.
 OWN_CALLS = ("JOB_INFO", "NODE_INFO", "PARTITION_INFO", "BUILD_INFO")
 

@@ -20,6 +20,8 @@ var general = {
   AzureWebJobsStorage__clientId: clientId
   APPLICATIONINSIGHTS_CONNECTION_STRING: insights.properties.ConnectionString
   APPLICATIONINSIGHTS_AUTHENTICATION_STRING: 'ClientId=${clientId};Authorization=AAD'
+  // Or glibc keeps, for each of a worker's threads, the most memory that it has ever had.
+  MALLOC_ARENA_MAX: '1'
   NODETIDE_DEPLOYMENT: name
   NODETIDE_API_URL: apiUrl
   NODETIDE_SECRET: '${inVault}secret)'

@@ -13,12 +13,16 @@ from nodetide.model.records.hosts import Host
 from nodetide.model.records.rows import Row
 
 
-@dataclass
-class PeerTexts:
-    """A cluster's machines as JSON, under the cluster file with that uid and revision."""
+@dataclass(frozen=True)
+class SignedPeers:
+    """The JSON of those in the host list's parts that need no seal. It reads the same to every newcomer."""
 
-    version: tuple[str, int]
-    by_vm: dict[str, str] = field(default_factory=dict)
+    # The cluster's uid and revision, and the parts' version.
+    version: tuple[str, int, str]
+    text: str
+    # Where each starts and ends in the text, by `vm`.
+    spans: dict[str, tuple[int, int]]
+    others: dict[str, Host]
 
 
 @dataclass
@@ -60,7 +64,7 @@ class Context:
     # The parts of each cluster's host list, with their version.
     host_lists: dict[str, tuple[str, dict[str, Host]]] = field(default_factory=dict, repr=False)
     tidying_hosts: threading.Lock = field(default_factory=threading.Lock, repr=False)
-    peer_texts: dict[str, PeerTexts] = field(default_factory=dict, repr=False)
+    signed_peers: dict[str, SignedPeers] = field(default_factory=dict, repr=False)
     # Each cluster's, by node, with the last of the index's recent changes that they include.
     sound_machines: dict[str, tuple[str, dict[str, SoundMachine]]] = field(default_factory=dict, repr=False)
     power_states: dict[str, SharedPowerStates] = field(default_factory=dict, repr=False)

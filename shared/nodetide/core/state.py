@@ -1,9 +1,13 @@
 """The rows that a decision reads, its working copy of them, and what it changed."""
 
-from collections.abc import Iterable, Mapping
+from collections.abc import Callable, Iterable, Mapping
+from copy import copy as shallow_copy
 from dataclasses import dataclass, field
 from datetime import datetime
-from typing import Literal
+from functools import cache
+from typing import Literal, TypeVar, cast
+
+from pydantic import BaseModel
 
 from nodetide.core.actions import Action, AskForSnapshot
 from nodetide.model.names import pool_of
@@ -11,8 +15,10 @@ from nodetide.model.records.cluster import Cluster, Head
 from nodetide.model.records.ledger import Ledger, PoolLedger
 from nodetide.model.records.nodes import Node
 from nodetide.model.records.requests import Request
-from nodetide.model.records.rows import RecordT, Row
+from nodetide.model.records.rows import Row
 from nodetide.model.records.scale_sets import ScaleSet
+
+Value = TypeVar("Value")
 
 
 @dataclass(frozen=True)
@@ -130,6 +136,23 @@ class Draft:
         return Node(name=name, pool=pool_of(self.spec.name, name) or "", restored_at=self.ledger.restored_at)
 
 
-def _copy_of(record: RecordT) -> RecordT:
-    """Several times quicker than a deep copy, and a reconcile makes one of every node."""
-    return record.model_validate(record.model_dump())
+def _copy_of(value: Value) -> Value:
+    """A deep copy that takes a set of names in one step. Each decision copies the ledger, which lists all nodes."""
+    copy: object = value
+    if isinstance(value, set):
+        copy = value.copy()
+    elif isinstance(value, list):
+        copy = list(map(_copy_of, value))
+    elif isinstance(value, dict):
+        copy = {key: _copy_of(each) for key, each in value.items()}
+    elif _can_change(type(value)):
+        copy = shallow_copy(value)
+        vars(copy).update({name: _copy_of(each) for name, each in vars(value).items() if _can_change(type(each))})
+    return cast(Value, copy)
+
+
+def _is_mutable(kind: type) -> bool:
+    return issubclass(kind, set | list | dict) or (issubclass(kind, BaseModel) and not kind.model_config.get("frozen"))
+
+
+_can_change: Callable[[type], bool] = cache(_is_mutable)

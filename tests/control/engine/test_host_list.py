@@ -3,6 +3,7 @@
 import dataclasses
 import hashlib
 import json
+import random
 import threading
 
 import pytest
@@ -125,3 +126,18 @@ def test_a_signing_key_that_cannot_be_opened_is_replaced(mishap):
     else:
         stored[rows.SIGNING_KEY] = dataclasses.replace(stored[rows.SIGNING_KEY], body="{", etag="other")
     assert before != public_key_and_signature(world.records(), b"") == public_key_and_signature(world.records(), b"")
+
+
+@pytest.mark.parametrize("seed", range(4))
+def test_a_node_is_told_of_each_other_once_however_they_have_come_and_gone(seed):
+    dice, world = random.Random(seed), booting(30)
+    waiting, up = dice.sample(world.vms(), 30), []
+    while waiting:
+        if up and dice.random() < 0.3:
+            world.down(up.pop(dice.randrange(len(up))).tags["nodetide-node"])
+        world.enrol(newcomer := waiting.pop())
+        up.append(newcomer)
+        for vm in (newcomer, dice.choice(up)):
+            told = sorted(peer["card"]["address"] for peer in world.bootstrap_config(vm)["peers"])
+            assert told == sorted(each.address for each in up if each is not vm)
+    assert world.context.signed_peers["lab"].spans

@@ -267,7 +267,9 @@ def test_rows_go_only_once_their_events_are_too_old_to_be_accepted():
     world.wait(600, step=5)
     for days, rows_left in ((6, 6), (2, 4)):
         world.stall(days * 86400)
-        world.wait(3660, step=30)
+        for _ in range(17):
+            world.stall(3540)
+            world.wait(60, step=30)
         assert len(world.stored()) == rows_left
         world.deliver(message)
         assert world.vms() == []

@@ -99,6 +99,12 @@ def test_an_earlier_releases_machines_are_in_every_report_before_and_after_they_
 
 def test_every_cluster_loses_its_old_requests_whenever_the_timer_reaches_it():
     world = after_a_machine()
+    for number in range(64):
+        world.post("scale-up", id=f"refused-{number}", pool="cpu", count=1000, all_or_nothing=True)
     world.stall(8 * 86400 + 1200)
-    world.wait(60, step=20)
+    for _ in range(16):
+        world.store.rows_read.clear()
+        world.wait(60, step=20)
+        assert world.store.rows_read["finished"] < 16
+        world.stall(3540)
     assert [key for key in world.stored() if key.startswith((rows.FINISHED, rows.NODES))] == []

@@ -47,8 +47,8 @@ def assert_nothing_is_left(world):
 def test_1100_nodes_take_two_sets_beside_the_first_few_and_as_few_calls_to_go():
     world = bulk(launch="auto", max=1100)
     world.post("scale-up", nodes="lab-cpu-[1-1100]")
+    world.wait(10, step=2)
     assert writes(world) == {"create": 8, "create_set": 2}
-    world.wait(8, step=2)
     assert world.outcome() == ("complete", 1100, None)
     assert {node.vm for node in world.nodes().values()} == set(world.cloud.vms)
 

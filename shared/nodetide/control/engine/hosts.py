@@ -2,6 +2,7 @@
 
 from collections.abc import Iterable, Mapping
 from contextlib import suppress
+from typing import NamedTuple
 
 from pydantic import BaseModel
 
@@ -23,6 +24,17 @@ _OTHER_CHARACTERS = 80
 _MOST_WORKED_IN = 80
 
 
+class EnrolledHosts(NamedTuple):
+    # Of the parts, which a process reads once for each version.
+    version: str
+    in_parts: dict[str, Host]
+    # None for a machine that has left.
+    changes: dict[str, Host | None]
+
+    def by_vm(self) -> dict[str, Host]:
+        return {vm: host for vm, host in (self.in_parts | self.changes).items() if host}
+
+
 class StoredHosts:
     """As of its making, which takes one scan, and a read of the parts where this process has not seen them."""
 
@@ -34,24 +46,25 @@ class StoredHosts:
         self._list = self._row.open_if_sound(HostList) if self._row else None
         self._in_parts = self._read_parts(self._list) if self._list else None
 
-    def hosts(self) -> dict[str, Host] | None:
+    def hosts(self) -> EnrolledHosts | None:
         """None before the list is first made, or while its parts are being replaced."""
         if self._list is None or self._in_parts is None:
             return None
-        return _with_changes(self._in_parts, self._since_parts(self._changes))
+        return EnrolledHosts(self._list.version, self._in_parts, self._since_parts(self._changes))
 
     def tidy(self) -> None:
         if self._list and self._in_parts is not None and len(self._changes) > _MOST_WAITING:
             taken = self._changes[:_MOST_WORKED_IN]
             since_parts = self._since_parts(taken)
             if len(since_parts) > _MOST_SINCE_PARTS:
-                self._replace(_with_changes(self._in_parts, since_parts), taken)
+                self._replace(EnrolledHosts("", self._in_parts, since_parts).by_vm(), taken)
             else:
                 self._commit({rows.HOST_LIST: self._list.model_copy(update={"since_parts": since_parts})}, taken)
 
     def repair(self, hosts: dict[str, Host]) -> None:
         """With what the nodes' rows said after this was made."""
-        if (self._changes or hosts != self.hosts()) and self._replace(hosts, self._changes[:_MOST_WORKED_IN]):
+        is_right = not self._changes and (stored := self.hosts()) and stored.by_vm() == hosts
+        if not is_right and self._replace(hosts, self._changes[:_MOST_WORKED_IN]):
             with suppress(Conflict):
                 remove_all(self._context.store, self._cluster, self._changes[_MOST_WORKED_IN:])
 
@@ -100,30 +113,24 @@ class StoredHosts:
         return False
 
 
-def enrolled_hosts(records: ClusterRecords) -> dict[str, Host]:
-    """By `vm`. It has every machine that enrolled before this call."""
+def enrolled_hosts(records: ClusterRecords) -> EnrolledHosts:
+    """It has every machine that enrolled before this call."""
     stored = StoredHosts(records)
     if (hosts := stored.hosts()) is None:
         # Another worker may just have replaced the parts.
         stored = StoredHosts(records)
         hosts = stored.hosts()
     if hosts is None:
-        hosts = hosts_of(records.scan(rows.NODES, Node))
-        stored.repair(hosts)
-    elif records.context.tidying_hosts.acquire(blocking=False):
+        found = hosts_of(records.scan(rows.NODES, Node))
+        stored.repair(found)
+        return EnrolledHosts("", {}, dict(found))
+    if records.context.tidying_hosts.acquire(blocking=False):
         # Of two at once, one would only lose the race.
         try:
             stored.tidy()
         finally:
             records.context.tidying_hosts.release()
     return hosts
-
-
-def _with_changes(hosts: dict[str, Host], changes: Mapping[str, Host | None]) -> dict[str, Host]:
-    found = hosts | {vm: host for vm, host in changes.items() if host}
-    for vm in (vm for vm, host in changes.items() if host is None):
-        found.pop(vm, None)
-    return found
 
 
 def _part_key(number: int) -> str:

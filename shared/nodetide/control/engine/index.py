@@ -50,6 +50,8 @@ class Worklist:
         """With `may_wait`, and for a large cluster's timer, it raises `Occupied` while another reconcile is at work."""
         self._records, self._now = records, records.context.runtime.now
         self._holder, self.by_timer = records.context.runtime.unique_id(), by_timer
+        # Its size sets the length of the leases.
+        self._ledger = records.state().ledger
         # Set if it falls to this reconcile to scan.
         self._scan_until: datetime | None = None
         records.retrying(partial(self._take_what_is_due, may_wait))
@@ -180,7 +182,7 @@ class Worklist:
                     records.write({}, batch)
 
     def _leased(self, index: NodeIndex, names: set[str]) -> NodeIndex:
-        return filing.leased_to(index, self._holder, names, self._records.state().ledger, self._now())
+        return filing.leased_to(index, self._holder, names, self._ledger, self._now())
 
     def _own(self, index: NodeIndex) -> set[str]:
         return index.leases[self._holder].nodes if self._holder in index.leases else set()

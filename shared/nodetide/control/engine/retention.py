@@ -17,7 +17,8 @@ _KEEP_FOR = MAX_EVENT_AGE + MAX_CLOCK_LEAD + timedelta(minutes=5)
 
 
 def remove_old_requests(records: ClusterRecords, now: datetime) -> None:
-    found = records.context.store.scan(records.name, rows.FINISHED)
+    """A week has many, so each hour takes those whose keys start with one of the sixteen digits."""
+    found = records.context.store.scan(records.name, f"{rows.FINISHED}{int(now.timestamp() // 3600) % 16:x}")
     old = [row for row in found if (request := row.open_if_sound(Request)) and request.created_at < now - _KEEP_FOR]
     with suppress(Conflict):
         remove_all(records.context.store, records.name, old)

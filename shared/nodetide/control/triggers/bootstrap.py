@@ -15,7 +15,7 @@ from nodetide.node.agent.plan import BootstrapConfig, File, HostEntry
 
 
 def host_entries(records: ClusterRecords) -> list[HostEntry]:
-    spec, enrolled = records.cluster().spec, enrolled_hosts(records).values()
+    spec, enrolled = records.cluster().spec, enrolled_hosts(records).by_vm().values()
     hosts = {host.node: host for host in sorted(enrolled, key=lambda host: host.since)}
     return [host_entry(spec, hosts[node]) for node in in_order(hosts)]
 
@@ -37,7 +37,8 @@ def bootstrap_config_for(records: ClusterRecords, machine: Machine) -> str:
         "signature": signed[1],
         "peers": [],
     }
-    return json.dumps(config).removesuffix("[]}") + peers_as_json(records, machine, entry.encode()) + "}"
+    # The peers come as text, and go into the empty list at the end.
+    return f"{json.dumps(config).removesuffix(']}')}{peers_as_json(records, machine, entry.encode())}]}}"
 
 
 def _environment(records: ClusterRecords, machine: Machine) -> dict[str, str]:

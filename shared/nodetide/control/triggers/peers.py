@@ -3,12 +3,13 @@
 import json
 from contextlib import suppress
 from functools import lru_cache
+from itertools import accumulate, pairwise
 
 from cryptography.hazmat.primitives import hashes, serialization
 from cryptography.hazmat.primitives.asymmetric import padding, rsa
 
-from nodetide.control.context import PeerTexts
-from nodetide.control.engine.hosts import enrolled_hosts
+from nodetide.control.context import SignedPeers
+from nodetide.control.engine.hosts import EnrolledHosts, enrolled_hosts
 from nodetide.control.engine.store import ClusterRecords
 from nodetide.model.config.cluster import ClusterSpec
 from nodetide.model.keys import derive_key
@@ -31,26 +32,42 @@ def host_entry(spec: ClusterSpec, host: Host) -> HostEntry:
 
 
 def peers_as_json(records: ClusterRecords, machine: Machine, entry: bytes) -> str:
-    """Those that check signatures read the same to every machine that has one, so their text is made once."""
-    context, cluster, hosts = records.context, records.cluster(), enrolled_hosts(records)
-    hosts.pop(machine.vm, None)
-    kept = context.peer_texts.get(records.name)
-    if kept is None or kept.version != (cluster.uid, cluster.revision) or len(kept.by_vm) > 2 * len(hosts):
-        kept = context.peer_texts[records.name] = PeerTexts((cluster.uid, cluster.revision))
-    texts = list(map((kept.by_vm if machine.checks_signatures else {}).get, hosts))
-    vms, place = list(hosts), -1
-    for _ in range(texts.count(None)):
-        place = texts.index(None, place + 1)
-        vm, host = vms[place], hosts[vms[place]]
-        is_signed = machine.checks_signatures and host.checks_signatures and host.listens
-        needs_seal = host.listens and not is_signed
-        seal = seal_of(entry, derive_key(context.secret, "peer", vm).encode()) if needs_seal else None
-        text = texts[place] = json.dumps(
-            Peer(card=host_entry(cluster.spec, host), seal=seal, checks_signatures=is_signed)
-        )
-        if machine.checks_signatures and seal is None:
-            kept.by_vm[vm] = text
-    return f"[{','.join(filter(None, texts))}]"
+    """With commas between them. In a large cluster, most come from a text that is made once."""
+    spec, enrolled = records.cluster().spec, enrolled_hosts(records)
+    texts, others = list[str](), enrolled.in_parts
+    if machine.checks_signatures:
+        signed = _signed_peers(records, enrolled)
+        texts, others = _without(signed, {machine.vm, *enrolled.changes}), signed.others
+    for vm, host in (others | enrolled.changes).items():
+        if host and vm != machine.vm:
+            needs_seal = host.listens and not (machine.checks_signatures and host.checks_signatures)
+            key = derive_key(records.context.secret, "peer", vm).encode() if needs_seal else None
+            texts.append(_peer_as_json(spec, host, seal_of(entry, key) if key else None))
+    return ",".join(texts)
+
+
+def _peer_as_json(spec: ClusterSpec, host: Host, seal: str | None) -> str:
+    return json.dumps(Peer(card=host_entry(spec, host), seal=seal, checks_signatures=host.listens and seal is None))
+
+
+def _signed_peers(records: ClusterRecords, enrolled: EnrolledHosts) -> SignedPeers:
+    cluster, kept = records.cluster(), records.context.signed_peers.get(records.name)
+    version = cluster.uid, cluster.revision, enrolled.version
+    if kept is None or kept.version != version:
+        others = {vm: host for vm, host in enrolled.in_parts.items() if host.listens and not host.checks_signatures}
+        texts = {vm: _peer_as_json(cluster.spec, h, None) for vm, h in enrolled.in_parts.items() if vm not in others}
+        starts = accumulate((len(text) + 1 for text in texts.values()), initial=0)
+        spans = {vm: (start, start + len(text)) for (vm, text), start in zip(texts.items(), starts, strict=False)}
+        kept = SignedPeers(version, ",".join(texts.values()), spans, others)
+        records.context.signed_peers[records.name] = kept
+    return kept
+
+
+def _without(signed: SignedPeers, vms: set[str]) -> list[str]:
+    """The stretches of its text between those."""
+    past_the_end = len(signed.text) + 1
+    cuts = [(-1, -1), *sorted(signed.spans[vm] for vm in vms if vm in signed.spans), (past_the_end, past_the_end)]
+    return [signed.text[end + 1 : start - 1] for (_, end), (start, _) in pairwise(cuts) if start > end + 2]
 
 
 def public_key_and_signature(records: ClusterRecords, entry: bytes) -> tuple[str, str]:

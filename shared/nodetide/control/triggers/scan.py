@@ -21,7 +21,6 @@ from nodetide.model.records.nodes import MachineState
 from nodetide.model.records.requests import Request
 
 _LONGEST_WAIT_FOR_SUMMARY = timedelta(minutes=10)
-# That reads a week of them.
 _REQUESTS_PRUNED_EVERY = timedelta(hours=1)
 
 

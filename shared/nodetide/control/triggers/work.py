@@ -121,15 +121,16 @@ def _advance(executor: Executor, worklist: Worklist, request: Request) -> None:
     is_ending = request.undoing or request.cancelled or state.cluster.deleting
     if is_ending or executor.context.runtime.now() >= request.deadline:
         return executor.advance(request.key)
-    is_large = len(request.queued) > facts.MAX_NODES_PER_FACT
-    groups = by_reservation(state, worklist.free_among(request.queued))
-    first = {name for names in groups for name in (names[:SAMPLE] if is_large else names)}
+    queued = worklist.free_among(request.queued)
+    if len(request.queued) > facts.MAX_NODES_PER_FACT:
+        # If the first few of each reservation still have to wait, so do the others.
+        first = {name for names in by_reservation(state, queued) for name in names[:SAMPLE]}
+        executor.tell_in_batches(facts.RequestDue(key=request.key, nodes=[*first]))
+        after = records.request(request.key)
+        is_moving = after and (worklist.is_scan or first - after.queued)
+        queued = worklist.take(after.queued | first) if after and is_moving else set()
     starting = worklist.free_among(request.starting if worklist.is_scan else ())
-    executor.advance(request.key, among=worklist.nodes | first | starting)
-    after = records.request(request.key)
-    if is_large and after and (worklist.is_scan or first - after.queued):
-        executor.advance(request.key, among=worklist.take(after.queued))
-    return None
+    return executor.advance(request.key, among=worklist.nodes | queued | starting)
 
 
 def _launch(executor: Executor, worklist: Worklist) -> None:

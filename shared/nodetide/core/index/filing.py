@@ -126,7 +126,8 @@ def _lease_end(ledger: Ledger, rows: int, now: datetime) -> datetime:
 
 
 def _nodes_in(ledger: Ledger) -> int:
-    return ledger.nodes + sum(len(reservation.nodes) for reservation in ledger.grants)
+    deleting = sum(count.deleting for pool in ledger.pools.values() for count in pool.vms.values())
+    return ledger.nodes + deleting + sum(len(reservation.nodes) for reservation in ledger.grants)
 
 
 def _rounded(time: datetime, now: datetime) -> datetime:

@@ -120,7 +120,8 @@ def _report(vm: ModelVm, folder: Path, plan: Plan, refusal: str | None) -> None:
             detail = f"{refusal}. With `local up --boot instant`, VMs skip their set-up."
             link.persist(partial(link.report, {"status": "failed", "step": "local stack", "detail": detail}))
         else:
-            link.bootstrap_config()
+            # Real VMs each parse their own. Here, one process would parse gigabytes for a burst of 10,000.
+            link.bootstrap_config(parse=len)
             link.report_ready()
     except (TurnedAway, OSError) as cause:
         log.info("The agent of %s gave up: %s", vm.name, cause)

@@ -23,6 +23,8 @@ _LONGEST_PAUSE = 20
 # An app that is stopped or being deployed answers 403 or 404 for a while.
 _FINAL = (400, 401, 422)
 
+Parse = Callable[[bytes], Any]
+
 
 class TurnedAway(Exception):
     """This machine is not wanted, or not known."""
@@ -67,8 +69,8 @@ class Link:
             self._until_told("enrol", self._plan["token"], {**body, "checks_signatures": True})
             enrolled.touch()
 
-    def bootstrap_config(self) -> BootstrapConfig:
-        bootstrap_config: BootstrapConfig = self.persist(lambda: self._post("briefing", self._credential, {}))
+    def bootstrap_config(self, parse: Parse = json.loads) -> BootstrapConfig:
+        bootstrap_config: BootstrapConfig = self.persist(lambda: self._post("briefing", self._credential, {}, parse))
         return bootstrap_config
 
     def report_ready(self, output: str = "", has_daemon: bool = False) -> bool:
@@ -84,7 +86,7 @@ class Link:
         """One try. The first call for scheduled events can take two minutes."""
         content = None if body is None else json.dumps(body).encode()
         request = urllib.request.Request(self._plan["metadata_url"] + path, content, {"Metadata": "true"})
-        return _call(self._direct, request, timeout=130, final=())
+        return _call(self._direct, request, timeout=130, final=(), parse=json.loads)
 
     def persist(self, call: Callable[[], Found]) -> Found:
         """However long it takes: a VM that is no longer wanted is deleted, which ends this."""
@@ -108,11 +110,11 @@ class Link:
             raise TurnedAway("this machine is no longer wanted")
         return verdict
 
-    def _post(self, route: str, bearer: str, body: dict[str, Any]) -> Any:
+    def _post(self, route: str, bearer: str, body: dict[str, Any], parse: Parse = json.loads) -> Any:
         request = urllib.request.Request(f"{self._plan['url']}/{route}", json.dumps(body).encode())
         request.add_header("Content-Type", "application/json")
         request.add_unredirected_header("Authorization", f"Bearer {bearer}")
-        return _call(self._outward, request, timeout=30, final=_FINAL)
+        return _call(self._outward, request, timeout=30, final=_FINAL, parse=parse)
 
     def _own_credential(self) -> str:
         """Made here and kept before it is used, so that enrolling can be repeated if the answer is lost."""
@@ -123,11 +125,15 @@ class Link:
 
 
 def _call(
-    opener: urllib.request.OpenerDirector, request: urllib.request.Request, timeout: float, final: tuple[int, ...]
+    opener: urllib.request.OpenerDirector,
+    request: urllib.request.Request,
+    timeout: float,
+    final: tuple[int, ...],
+    parse: Parse,
 ) -> Any:
     try:
         with opener.open(request, timeout=timeout) as response:
-            return json.load(response)
+            return parse(response.read())
     except urllib.error.HTTPError as error:
         error.close()
         raise (TurnedAway if error.code in final else Away)(f"{request.full_url} answered {error.code}") from None
