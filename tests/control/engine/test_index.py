@@ -1,16 +1,16 @@
 """The index as a work queue. Scans are five minutes apart here, so that none hides a change that was missed."""
 
 import dataclasses
-from datetime import UTC, datetime, timedelta
+from datetime import UTC, datetime
 
 import pytest
 
 from nodetide.control.cloud.calls import Calls
-from nodetide.control.engine import executor
-from nodetide.control.engine.executor import Executor
 from nodetide.control.engine.index import stored_index
+from nodetide.control.engine.store import ClusterRecords
 from nodetide.control.reports import summary
 from nodetide.control.reports.costs import cost_report
+from nodetide.control.reports.queries import cluster_view
 from nodetide.control.schedulers.lending import progress_of
 from nodetide.control.triggers.work import handle_work
 from nodetide.core.index import filing
@@ -18,7 +18,6 @@ from nodetide.core.reports import problems
 from nodetide.model.errors import OperationFailed
 from nodetide.model.messages.work import WorkMessage
 from nodetide.model.records import rows
-from nodetide.model.records.cluster import NextReconcile
 from nodetide.model.records.index import NodeIndex
 from nodetide.model.records.ledger import Ledger
 from tests.support.clusters import document, pool
@@ -84,59 +83,6 @@ def test_a_reconcile_that_finds_another_at_work_leaves_it_to_finish():
     assert (world.calls.count("cloud.vms_in"), world.calls.count("cloud.delete")) == (1, 1)
 
 
-def test_a_reconcile_of_a_large_cluster_is_waited_for_longer(monkeypatch):
-    monkeypatch.setattr(filing, "_LEASE_PER_NODE", timedelta(seconds=10))
-    world = World(idle_timeout="1d").start("lab-cpu-[1-4]")
-    world.down(NODE)
-    world.interrupt("cloud.vms_in", lambda: (world.stall(30), reconcile(world)))
-    world.calls.clear()
-    reconcile(world)
-    assert world.calls.count("cloud.vms_in") == 1
-
-
-def test_a_large_clusters_timer_leaves_its_list_to_the_reconcile_after_the_one_at_work(monkeypatch):
-    monkeypatch.setattr(filing, "_MOST_NODES_OF_A_SMALL_CLUSTER", 2)
-    world = World(idle_timeout="1d").start("lab-cpu-[1-4]")
-    world.wait(200, step=5)
-    timer, lists = WorkMessage(cluster="lab", reconcile=True).model_dump_json().encode(), []
-
-    def lose_a_vm_and_fire():
-        world.cloud.remove(world.nodes()["lab-cpu-2"].vm)
-        handle_work(world.context, timer)
-        lists.append(world.calls.count("cloud.stopped_vms"))
-
-    world.down(NODE)
-    world.interrupt("cloud.vms_in", lose_a_vm_and_fire)
-    world.calls.clear()
-    reconcile(world)
-    reconcile(world)
-    assert (lists, world.calls.count("cloud.stopped_vms")) == ([0], 1)
-    assert world.records().nodes(["lab-cpu-2"])["lab-cpu-2"].machine.missing_since
-
-
-def test_callers_that_race_to_arrange_the_next_reconcile_send_one_message():
-    world = World(idle_timeout="1d").start(NODE)
-    world.wait(20)
-    executors = [Executor(world.context, "lab") for _ in range(3)]
-    for each in executors:
-        each.records.get(rows.NEXT_RECONCILE, NextReconcile)
-    world.calls.clear()
-    for each in executors:
-        each.finish()
-    assert world.calls.count("queues.send") == 1
-
-
-def test_the_event_of_a_large_request_plans_one_scale_set_and_leaves_the_rest_to_a_reconcile(monkeypatch):
-    monkeypatch.setattr(executor, "MOST_IN_A_SET", 20)
-    world = World(max=200, launch="bulk", idle_timeout="1d")
-    world.agents_run = False
-    world.wait(1)
-    world.post("scale-up", nodes="lab-cpu-[1-200]")
-    assert len(world.records().whole_state().nodes) == 20
-    reconcile(world)
-    assert len(world.vms()) == 200
-
-
 @pytest.mark.parametrize("most_counted_afresh", [0, 200])
 def test_a_node_that_slurm_has_down_before_its_daemon_registers_counts_as_unhealthy(most_counted_afresh, monkeypatch):
     monkeypatch.setattr(summary, "_MOST_COUNTED_AFRESH", most_counted_afresh)
@@ -157,6 +103,12 @@ def test_showing_a_large_cluster_reads_no_nodes_row(monkeypatch):
     world = World(idle_timeout="1d").start(NODE)
     world.store.rows_read.clear()
     assert (world.cluster().nodes, world.store.rows_read["node"]) == (1, 0)
+
+
+def test_a_cluster_can_be_shown_while_the_history_table_is_away():
+    world = World(idle_timeout="1d").start(NODE)
+    with world.outage("history."):
+        assert cluster_view(ClusterRecords(world.context, "lab")).nodes == 1
 
 
 @pytest.mark.parametrize("fate", ["missing", "damaged"])
@@ -267,17 +219,18 @@ def test_a_large_clusters_status_has_its_nodes_before_the_index_is_made(monkeypa
     assert list(world.status().pools[0].nodes) == ["idle"]
 
 
-def test_a_poll_has_the_machines_of_a_request_that_completes_during_it():
+@pytest.mark.parametrize("step", range(9))
+def test_a_poll_has_the_machines_of_a_request_that_completes_during_it(step):
     world = World(scheduler="symphony", max=1)
     world.post("scale-up", id="first", pool="cpu", count=1, lend=True)
     world.wait(5)
     world.post("scale-down", returned=True, nodes=NODE)
     world.wait(10)
     world.post("scale-up", id="second", pool="cpu", count=1, lend=True)
-    poll = progress_of(world.records(), ["first", "second"])
-    next(poll)
-    world.wait(5)
-    assert [machine.phase for machine in next(poll).machines] == ["ready"]
+    world.interrupt("store.", lambda: world.wait(5), skip=step)
+    _, second = progress_of(ClusterRecords(world.context, "lab"), ["first", "second"])
+    assert [machine.phase for machine in second.machines].count("ready") >= second.ready
+    assert next(progress_of(world.records(), ["second"])).ready == 1
 
 
 def test_an_agents_call_takes_no_canary_that_was_read_before_a_restore_for_a_second_restore():

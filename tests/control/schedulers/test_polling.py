@@ -102,3 +102,13 @@ def test_a_change_that_an_earlier_release_made_shows_after_the_next_scan():
     stored[key] = dataclasses.replace(stored[key], body=node.model_dump_json(warnings=False), etag="other")
     world.wait(60)
     assert [machine.phase for machine in overview(world.records(), True).machines] == ["draining"]
+
+
+def test_a_poll_for_many_requests_reads_the_index_once():
+    world, ids = World(scheduler="symphony", idle_timeout="1d"), ["a", "b", "c"]
+    for each in ids:
+        world.post("scale-up", id=each, pool="cpu", count=1, lend=True)
+    world.wait(70)
+    world.store.rows_read.clear()
+    assert [len(progress.machines) for progress in progress_of(world.records(), ids)] == [1, 1, 1]
+    assert world.store.rows_read["index"] <= 2

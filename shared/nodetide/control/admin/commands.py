@@ -35,7 +35,7 @@ def up(context: Context, cluster: str, command: Up) -> Request:
     )
     executor.tell(fact)
     request = request_of(executor.records, command.id)
-    executor.finish(reconcile_in=0)
+    executor.hand_over(request.key)
     return request
 
 

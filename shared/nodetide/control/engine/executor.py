@@ -1,6 +1,6 @@
 """Tells facts to one cluster's records, and carries out what follows from them."""
 
-from collections.abc import Iterable, Sequence, Set
+from collections.abc import Callable, Iterable, Sequence, Set
 from dataclasses import replace
 from datetime import timedelta
 from math import ceil
@@ -18,7 +18,8 @@ from nodetide.core.index.entries import SHORTEST_PAUSE
 from nodetide.core.scale_sets.bulk import MOST_IN_A_SET
 from nodetide.model.hostlist import in_order
 from nodetide.model.messages.replies import Reply
-from nodetide.model.names import node_of, pool_of
+from nodetide.model.messages.work import WorkMessage
+from nodetide.model.names import WORK_QUEUE, node_of, pool_of
 from nodetide.model.records.nodes import Machine
 
 _VANGUARD = 8
@@ -33,6 +34,8 @@ class Executor:
         self.calls = Calls(context, cluster)
         self.has_changed_rows = False
         self.wants_snapshot = False
+        # Called before each decision.
+        self.at_work: Callable[[], None] = lambda: None
         self.launcher = Launcher(self.records, self.calls)
         self._to_delete: list[Machine] = []
 
@@ -46,11 +49,22 @@ class Executor:
         self._delete()
 
     def ask(self, fact: facts.Asked) -> None:
-        """Past a scale set's worth of nodes, the rest are left to a reconcile, which would only compete for them."""
         self.tell(fact)
-        request = self.records.request(fact.request)
-        is_large = request and len(request.queued) > MOST_IN_A_SET
-        self.advance(fact.request, {*in_order(request.queued)[:MOST_IN_A_SET]} if request and is_large else None)
+        self.begin(fact.request)
+
+    def begin(self, key: str) -> None:
+        """Past a scale set's worth of new nodes, the rest are left to a reconcile, which would compete for them."""
+        request = self.records.request(key)
+        if not (request and len(request.queued) > MOST_IN_A_SET):
+            return self.advance(key)
+        # An idle one must not time out meanwhile.
+        running = set[str]().union(*(pool.occupied for pool in self.records.state().ledger.pools.values()))
+        return self.advance(key, running.union(in_order(request.queued - running)[:MOST_IN_A_SET]))
+
+    def hand_over(self, key: str) -> None:
+        """Has a worker begin the request, so that its caller waits neither for that nor for a long reconcile."""
+        self.finish(reconcile_in=None)
+        self.context.queues.send(WORK_QUEUE, WorkMessage(cluster=self.records.name, request=key).model_dump_json())
 
     def read_quotas(self, pools: Iterable[str]) -> None:
         """If Azure does not say, what it said before stands."""
@@ -100,6 +114,7 @@ class Executor:
             # For other requests, Azure's refusal costs no more than asking.
             if fact.all_or_nothing:
                 self.read_quotas({pool_of(self.records.name, name) or "" for name in fact.names} | {fact.pool or ""})
+        self.at_work()
         outcome = self.records.apply(fact)
         self.has_changed_rows |= outcome.changed
         self._act(outcome.actions)

@@ -49,15 +49,22 @@ class Worklist:
     def __init__(self, records: ClusterRecords, by_timer: bool, may_wait: bool) -> None:
         """With `may_wait`, and for a large cluster's timer, it raises `Occupied` while another reconcile is at work."""
         self._records, self._now = records, records.context.runtime.now
-        self._holder, self.by_timer = records.context.runtime.unique_id(), by_timer
+        self._holder, self._is_timers_own = records.context.runtime.unique_id(), by_timer
+        # For a timer that has found the cluster occupied.
+        self._stands_in = False
         # Its size sets the length of the leases.
         self._ledger = records.state().ledger
+        self._renew_at: datetime | None = None
         # Set if it falls to this reconcile to scan.
         self._scan_until: datetime | None = None
         records.retrying(partial(self._take_what_is_due, may_wait))
         # All that this reconcile looks at, with or without a lease.
         self._view, self._in_view = stored_index(records), dict[str, Node | None]()
         self.nodes = set(self._own(self._view))
+
+    @property
+    def by_timer(self) -> bool:
+        return self._is_timers_own or self._stands_in
 
     @property
     def is_scan(self) -> bool:
@@ -88,6 +95,12 @@ class Worklist:
         self._records.fresh_nodes(own)
         self.nodes |= own
         return own
+
+    def renew(self) -> None:
+        """So that a lease can be short, and a worker that dies is soon replaced."""
+        if self._renew_at and self._now() >= self._renew_at:
+            self._renew_at = None
+            self.change(lambda index: self._leased(index, set()) if self._holder in index.leases else index)
 
     def take_the_list(self, pause: timedelta) -> bool:
         """Whether this reconcile may list the VMs. If so, no other may for that long."""
@@ -133,7 +146,9 @@ class Worklist:
         def ended(index: NodeIndex) -> NodeIndex:
             # The nodes stay under it, since their entries may be out of date.
             own = {self._holder: Lease(since=self._now(), until=self._now(), nodes=self._own(index))}
-            return index.model_copy(update={"leases": index.leases | own}) if self._holder in index.leases else index
+            leases = index.leases | own if self._holder in index.leases else index.leases
+            is_timer_waiting = index.is_timer_waiting or self._stands_in
+            return index.model_copy(update={"leases": leases, "is_timer_waiting": is_timer_waiting})
 
         with suppress(OperationFailed, NotFound):
             self.change(ended)
@@ -158,7 +173,7 @@ class Worklist:
                 records.write({rows.INDEX: index.model_copy(update={"is_timer_waiting": True})})
             raise Occupied
         before, changes, now = index, records.scan_by_key(rows.CHANGED, Changed), self._now()
-        self.by_timer |= index.is_timer_waiting
+        self._stands_in |= index.is_timer_waiting
         index = index.model_copy(update={"is_timer_waiting": False})
         names = _names_in(changes.values()) | filing.due_now(index, now)
         if names or any(lease.until <= now for lease in index.leases.values()):
@@ -182,7 +197,9 @@ class Worklist:
                     records.write({}, batch)
 
     def _leased(self, index: NodeIndex, names: set[str]) -> NodeIndex:
-        return filing.leased_to(index, self._holder, names, self._ledger, self._now())
+        length = filing.lease_length(self._ledger)
+        self._renew_at = self._now() + length / 2
+        return filing.leased_to(index, self._holder, names, self._now(), length)
 
     def _own(self, index: NodeIndex) -> set[str]:
         return index.leases[self._holder].nodes if self._holder in index.leases else set()

@@ -8,12 +8,15 @@ from nodetide.control.reports.summary import current_summary
 from nodetide.core import reasons
 from nodetide.core.capacity.back_off import is_breaker
 from nodetide.core.health.drift import CurrentHashes
+from nodetide.core.reports.alarms import alarms
 from nodetide.core.reports.summary import out_of_service
 from nodetide.core.schedulers.snapshots import is_head_silent
 from nodetide.core.state import State
 from nodetide.model.api.status import BackOffView, ClusterSummary
 from nodetide.model.api.views import ClusterView, NodeView, RequestView
+from nodetide.model.errors import OperationFailed
 from nodetide.model.hostlist import in_order
+from nodetide.model.reasons import Reason
 from nodetide.model.records import rows
 from nodetide.model.records.cluster import Cluster
 from nodetide.model.records.ledger import BackOff, Scope
@@ -48,11 +51,19 @@ def cluster_view(records: ClusterRecords) -> ClusterView:
         head_is_silent=is_head_silent(state.head, now),
         orphans=records.orphans().vms,
         set_aside=back_off_views(state.ledger.set_aside, now),
-        alarms=current_summary(records).alarms,
+        alarms=_alarms_of(records),
         unmet=state.head.unmet if state.head else [],
         applied=state.cluster.applied,
         etag=etag_of(state.cluster),
     )
+
+
+def _alarms_of(records: ClusterRecords) -> list[Reason]:
+    try:
+        return current_summary(records).alarms
+    except OperationFailed:
+        # The summary is in the history table, and an admin may need this view most when that is away.
+        return list(alarms(records.whole_state(), records.context.runtime.now()))
 
 
 def etag_of(cluster: Cluster) -> str:

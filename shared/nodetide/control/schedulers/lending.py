@@ -46,7 +46,7 @@ def ask(context: Context, cluster: str, document: object, dry_run: bool) -> Prog
     else:
         executor.tell(fact)
         request, ledger = executor.records.request(fact.request), executor.records.state().ledger
-        executor.finish(reconcile_in=0)
+        executor.hand_over(fact.request)
     assert request is not None
     return _progress(request, plan=list(_plan(request, ledger)))
 
@@ -54,13 +54,15 @@ def ask(context: Context, cluster: str, document: object, dry_run: bool) -> Prog
 def progress_of(records: ClusterRecords, ids: Sequence[str]) -> Iterator[Progress]:
     """Leaves out the requests that are not known."""
     spec = records.cluster().spec
-    for request in filter(None, (records.request(rows.request_key(each)) for each in dict.fromkeys(ids))):
-        sound, state = polled_nodes(records, request.starting | request.ready | request.dropped)
-        views: dict[str, MachineView | None] = {
-            n: each.view for n, each in sound.items() if each.request == request.key
-        }
-        for name, node in state.nodes.items():
-            if node.last_request == request.key:
+    requests = list(filter(None, (records.request(rows.request_key(each)) for each in dict.fromkeys(ids))))
+    names = {request.key: request.starting | request.ready | request.dropped for request in requests}
+    sound, state = polled_nodes(records, set[str]().union(*names.values()))
+    for request in requests:
+        views: dict[str, MachineView | None] = {}
+        for name in names[request.key]:
+            if name in sound and sound[name].request == request.key:
+                views[name] = sound[name].view
+            elif (node := state.nodes.get(name)) and node.last_request == request.key:
                 machine = node.machine
                 views[name] = machine_view(spec, machine) if machine else _trace_of(node, spec.full_name(name), request)
         yield _progress(request, machines=list(filter(None, map(views.get, in_order(views)))))

@@ -25,7 +25,6 @@ from nodetide.core.index.entries import SHORTEST_PAUSE, Label
 from nodetide.core.index.selection import SAMPLE, by_pool, by_reservation, freed
 from nodetide.core.pacing import seconds_to_next_reconcile
 from nodetide.core.scale_sets.bulk import MOST_IN_A_SET, may_gather
-from nodetide.model.errors import OperationFailed
 from nodetide.model.messages.retried import Received
 from nodetide.model.messages.work import WorkMessage
 from nodetide.model.names import WORK_QUEUE, is_name
@@ -44,6 +43,11 @@ def _handle(context: Context, message: Received) -> None:
     try:
         if work.watch_next:
             arrange_watch(Executor(context, work.cluster), work.watch_next)
+        if work.request:
+            # The reconcile has a view of its own, since it must read its nodes after it has taken them.
+            executor = Executor(context, work.cluster)
+            executor.begin(work.request)
+            executor.finish(reconcile_in=None)
         if not work.watch or misses_a_vm(Executor(context, work.cluster), work.watch):
             with span("pass", cluster=work.cluster):
                 _reconcile(Executor(context, work.cluster), work)
@@ -61,9 +65,10 @@ def _reconcile(executor: Executor, work: WorkMessage) -> None:
     except Occupied:
         executor.finish()
         return
+    executor.at_work = worklist.renew
     try:
         _work_through(executor, worklist, work)
-    except OperationFailed:
+    except Exception:
         worklist.give_back()
         raise
 

@@ -16,7 +16,7 @@ from nodetide.model.records.index import Lease, NodeIndex
 from nodetide.model.records.ledger import Ledger
 
 # For a worker that dies. One that is only slow does no harm by going on. Lists and shared rows grow with the cluster.
-_LEASE, _LEASE_PER_NODE = timedelta(seconds=15), timedelta(milliseconds=10)
+_LEASE, _LEASE_PER_NODE = timedelta(seconds=15), timedelta(milliseconds=3)
 _LONGEST_FUNCTION = timedelta(minutes=5)
 _MOST_NODES_OF_A_SMALL_CLUSTER = 100
 # The timer is not on the second.
@@ -66,20 +66,23 @@ def is_large(ledger: Ledger) -> bool:
     return _nodes_in(ledger) > _MOST_NODES_OF_A_SMALL_CLUSTER
 
 
-def leased_to(index: NodeIndex, holder: str, names: Set[str], ledger: Ledger, now: datetime) -> NodeIndex:
+def lease_length(ledger: Ledger, rows: int = 0) -> timedelta:
+    return min(_LEASE + max(_nodes_in(ledger), rows) * _LEASE_PER_NODE, _LONGEST_FUNCTION)
+
+
+def leased_to(index: NodeIndex, holder: str, names: Set[str], now: datetime, length: timedelta) -> NodeIndex:
     """They pass from any other holder, who has seen less of them."""
     rests = {other: each.model_copy(update={"nodes": each.nodes - names}) for other, each in index.leases.items()}
     leases = {other: lease for other, lease in rests.items() if lease.nodes or now < lease.until}
-    before = leases.get(holder) or Lease(since=now, until=now)
-    own = before.nodes | names
-    leases[holder] = Lease(since=before.since, until=_lease_end(ledger, len(own), now), nodes=own)
+    own = leases[holder].nodes if holder in leases else set()
+    leases[holder] = Lease(since=now, until=now + length, nodes=own | names)
     scan = index.scan_lease and index.scan_lease.model_copy(update={"nodes": index.scan_lease.nodes | names})
     return index.model_copy(update={"due": _without(index.due, names), "leases": leases, "scan_lease": scan})
 
 
 def scan_lease(index: NodeIndex, ledger: Ledger, now: datetime) -> Lease:
     """If the last one ran out, it may have been too short for all the rows."""
-    until = _lease_end(ledger, index.last_scan.rows if index.last_scan else 0, now)
+    until = now + lease_length(ledger, index.last_scan.rows if index.last_scan else 0)
     if last := index.scan_lease:
         until = max(until, now + min(2 * (last.until - last.since), _LONGEST_FUNCTION))
     return Lease(since=now, until=until)
@@ -119,10 +122,6 @@ def changed_since(index: NodeIndex, mark: str) -> set[str] | None:
 
 def names_in(index: NodeIndex) -> set[str]:
     return set[str]().union(*index.due.values(), *index.labels.values())
-
-
-def _lease_end(ledger: Ledger, rows: int, now: datetime) -> datetime:
-    return now + min(_LEASE + max(_nodes_in(ledger), rows) * _LEASE_PER_NODE, _LONGEST_FUNCTION)
 
 
 def _nodes_in(ledger: Ledger) -> int:

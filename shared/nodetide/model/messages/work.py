@@ -15,6 +15,8 @@ class WorkMessage(BaseModel):
     watch: int = 0
     # With `reconcile`: that allowance, for the minute to come.
     watch_next: int = 0
+    # The key of a request that came through the API, to be begun first.
+    request: str | None = None
     # Only earlier releases set these.
     focused: bool = False
     waits_since: datetime | None = None

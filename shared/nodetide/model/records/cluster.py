@@ -68,6 +68,8 @@ class Head(BaseModel):
 
 class NextReconcile(BaseModel):
     due_at: datetime
+    # So that its writer knows it again.
+    id: str = ""
     # Only earlier releases set this.
     is_focused: bool = False
 
