@@ -15,8 +15,13 @@ def main() -> None:
 
             if page := stored_help(words):
                 return print(page)
+    import atexit
+    import gc
+
     from nodetide.cli.app import run
 
+    # Or Python would look for garbage among all that the imports have made, when it exits.
+    atexit.register(gc.freeze)
     run()
 
 

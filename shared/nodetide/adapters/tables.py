@@ -3,6 +3,7 @@
 import time
 from collections.abc import Iterator, Mapping, Sequence
 from contextlib import contextmanager, suppress
+from functools import partial
 from itertools import chain, islice, takewhile
 from typing import Any
 
@@ -13,6 +14,7 @@ from azure.data.tables import TableClient, TableEntity, TableTransactionError, U
 from nodetide.adapters.causes import cause_of
 from nodetide.adapters.endpoints import Endpoint
 from nodetide.adapters.identity import managed_identity
+from nodetide.adapters.runtime import RealRuntime
 from nodetide.control.ports import SCANNED_PER_SECOND, Conflict, neighbours
 from nodetide.model.errors import OperationFailed
 from nodetide.model.records.rows import Row
@@ -24,6 +26,8 @@ _LAST_CHARACTER = "~"
 # Of a partition: `canary`, and then `cluster`.
 _FIRST_ROWS = 2
 _FEW_ROWS = 200
+# More rows than this are worth the threads that read them side by side.
+_READ_IN_TURN = 4
 _LOST_A_RACE = (404, 409, 412)
 _PATIENCE: dict[str, Any] = {
     "retry_total": 3,
@@ -47,17 +51,15 @@ class TableStore:
         self._rested_at: dict[str, float] = {}
 
     def read(self, partition: str, keys: Sequence[str]) -> dict[str, Row]:
-        found: dict[str, Row] = {}
-        for run in neighbours(keys):
-            if run[1:]:
-                wanted = set(run)
-                if len(run) > _FEW_ROWS:
-                    self._rest(partition)
-                found |= {row.key: row for row in self.between(partition, run[0], run[-1]) if row.key in wanted}
-            else:
-                with self._explained(), suppress(ResourceNotFoundError):
-                    found[run[0]] = _row(self._table.get_entity(partition, run[0]))
-        return found
+        runs = neighbours(keys)
+        lone, read_one = [run[0] for run in runs if not run[1:]], partial(self._read_one, partition)
+        found = RealRuntime().each(read_one, lone) if len(lone) > _READ_IN_TURN else list(map(read_one, lone))
+        for run in (run for run in runs if run[1:]):
+            if len(run) > _FEW_ROWS:
+                self._rest(partition)
+            wanted = set(run)
+            found += [row for row in self.between(partition, run[0], run[-1]) if row.key in wanted]
+        return {row.key: row for row in found if row}
 
     def scan(self, partition: str, prefix: str) -> list[Row]:
         return self.between(partition, prefix, prefix + _LAST_CHARACTER)
@@ -114,6 +116,11 @@ class TableStore:
                     raise Conflict([*put, *remove][index].key) from None
                 raise
         return {row.key: result["etag"] for row, result in zip(put, results, strict=False)}
+
+    def _read_one(self, partition: str, key: str) -> Row | None:
+        with self._explained(), suppress(ResourceNotFoundError):
+            return _row(self._table.get_entity(partition, key))
+        return None
 
     def _submit(self, operations: list[Any]) -> Sequence[Mapping[str, Any]]:
         # One write alone takes half the time of a transaction.

@@ -3,6 +3,7 @@
 It prints one JSON object whatever happens. Exit code 1 makes the scheduler try again, so bad input gets 0.
 """
 
+import gc
 import json
 import logging
 import sys
@@ -66,6 +67,8 @@ def run(cluster: str, scheduler: str, script: str, arguments: list[str]) -> tupl
 
 
 def main() -> None:
+    # Or Python would look for garbage among all that the imports have made, at the latest when it exits.
+    gc.freeze()
     cluster, scheduler, script, *arguments = sys.argv[1:]
     logging.basicConfig(format=f"%(asctime)s {script}: %(message)s")
     logging.getLogger("nodetide").setLevel(logging.INFO)
