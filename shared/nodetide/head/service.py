@@ -31,7 +31,7 @@ from nodetide.model.messages.replies import Reply
 
 log = logging.getLogger(__name__)
 
-_OUTBOX_PAUSE = 0.02
+_OUTBOX_PAUSE = 0.01
 _BUSY_PAUSE, _QUIET_PAUSE = 0.2, 1.0
 _PAUSE_AFTER_FAILURE = 1.0
 _HEARTBEAT = 60
