@@ -42,7 +42,7 @@ def up(busy: BusyStack, count: int) -> float:
     cpu, rows = busy.cpu_seconds(), busy.stack.table_rows()
     request, posted = busy.post("lab", "scale-up", nodes=f"lab-cpu-[1-{count}]")
     try:
-        busy.await_ready("lab", request, pause=max(count / 1000, 1), patience=max(count * 0.3, 60))
+        busy.await_ready("lab", request, pause=max(count / 1000, 1), patience=max(count * 0.4, 60))
     except TimeoutError:
         print("  NOT FINISHED, so all its figures are too low")
     used, rows = busy.cpu_seconds()["workers"] - cpu["workers"], busy.rows_since(rows)

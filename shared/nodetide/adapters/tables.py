@@ -26,6 +26,8 @@ _LAST_CHARACTER = "~"
 # Of a partition: `canary`, and then `cluster`.
 _FIRST_ROWS = 2
 _FEW_ROWS = 200
+# Two readers' pages of the usual 1,000 would use up a partition's whole second.
+_PAGE_ROWS = 250
 # More rows than this are worth the threads that read them side by side.
 _READ_IN_TURN = 4
 _LOST_A_RACE = (404, 409, 412)
@@ -135,7 +137,8 @@ class TableStore:
         query = "PartitionKey eq @partition and RowKey ge @first and RowKey le @last"
         parameters = {"partition": partition, "first": first, "last": last}
         with self._explained():
-            pages = self._table.query_entities(query, parameters=parameters, **options).by_page()
+            found = self._table.query_entities(query, parameters=parameters, results_per_page=_PAGE_ROWS, **options)
+            pages = found.by_page()
             asked_at = time.monotonic()
             for entities in map(list, pages):
                 if len(entities) > _FEW_ROWS:

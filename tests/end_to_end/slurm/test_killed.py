@@ -16,12 +16,20 @@ from tests.support.stack import eventually
 def test_killing_the_runner_and_the_head_service_in_a_burst_leaves_exactly_its_vms(launch, count):
     with slurm_site({"cpu": pool(max=250, launch=launch)}, boot="instant") as site:
         stack, cloud = site.stack, CloudFiles(site.stack.home / "local/cloud")
-        runner = psutil.Process(stack.json("local", "env")["pids"]["runner"])
-        stack.run("up", "lab", "cpu", "--count", str(count))
-        eventually(lambda: any(call.method == "PUT" for call in cloud.calls()))
-        runner.kill()
-        site.service.kill()
-        site.service.wait()
+        pids = stack.json("local", "env")["pids"]
+        runner, azure = psutil.Process(pids["runner"]), psutil.Process(pids["stand-in"])
+        stack.run("up", "lab", "cpu", "--count", "1")
+        eventually(lambda: list(stack.states("lab").values()) in (["booting"], ["ready"]))
+        # Azure hangs, so that the kill meets the runner in its calls however quick the burst is.
+        azure.suspend()
+        try:
+            stack.run("up", "lab", "cpu", "--count", str(count - 1))
+            eventually(lambda: "launching" in stack.states("lab").values())
+            runner.kill()
+            site.service.kill()
+            site.service.wait()
+        finally:
+            azure.resume()
         assert 0 < len(cloud.vms()) < count
 
         site.service = stack.start_service("lab")
