@@ -32,7 +32,7 @@ class EnrolledHosts(NamedTuple):
     changes: dict[str, Host | None]
 
     def by_vm(self) -> dict[str, Host]:
-        return {vm: host for vm, host in (self.in_parts | self.changes).items() if host}
+        return _with_changes(self.in_parts, self.changes)
 
 
 class StoredHosts:
@@ -57,7 +57,7 @@ class StoredHosts:
             taken = self._changes[:_MOST_WORKED_IN]
             since_parts = self._since_parts(taken)
             if len(since_parts) > _MOST_SINCE_PARTS:
-                self._replace(EnrolledHosts("", self._in_parts, since_parts).by_vm(), taken)
+                self._replace(_with_changes(self._in_parts, since_parts), taken)
             else:
                 self._commit({rows.HOST_LIST: self._list.model_copy(update={"since_parts": since_parts})}, taken)
 
@@ -131,6 +131,10 @@ def enrolled_hosts(records: ClusterRecords) -> EnrolledHosts:
         finally:
             records.context.tidying_hosts.release()
     return hosts
+
+
+def _with_changes(hosts: dict[str, Host], changes: dict[str, Host | None]) -> dict[str, Host]:
+    return {vm: host for vm, host in (hosts | changes).items() if host}
 
 
 def _part_key(number: int) -> str:
