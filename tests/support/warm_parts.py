@@ -18,7 +18,7 @@ MODULES = [
     *("adapters.compute", "adapters.storage_queues", "adapters.tables", "adapters.telemetry", "adapters.wiring"),
 ]
 
-for name in (*(f"nodetide.{each}" for each in MODULES), "croniter", "uvicorn"):
+for name in (*(f"nodetide.{each}" for each in MODULES), "cronsim", "uvicorn"):
     import_module(name)
 # Or each fork's collector would walk, and so copy, all of that.
 gc.freeze()

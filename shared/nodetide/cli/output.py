@@ -138,10 +138,11 @@ def in_full(reason: "Reason") -> str:
     return f"{in_brief(reason)}\n{one_line(reason.advice)}"
 
 
-def money(amount: "Amount") -> str:
+def money(amount: "Amount", with_currency: bool = False) -> str:
     if amount.at_least is None:
         return "unknown"
     figure = f"{amount.at_least:,.4f}" if 0 < amount.at_least < 0.1 else f"{amount.at_least:,.2f}"
+    figure += f" {amount.currency}" if with_currency and amount.currency else ""
     return figure if amount.total is not None else f"{figure} + unknown"
 
 

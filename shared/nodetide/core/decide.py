@@ -8,6 +8,7 @@ from typing import Any
 from nodetide.core import facts
 from nodetide.core.capacity import back_off, prices
 from nodetide.core.health import drift, unhealthy
+from nodetide.core.jobs import budgets
 from nodetide.core.machines import adoption, agents, launch, observe, registration, release
 from nodetide.core.recovery import gaps, quarantine, restore
 from nodetide.core.reports import usage
@@ -37,6 +38,7 @@ _RULES: dict[type[facts.Fact], Callable[[Draft, Any], None]] = {
     facts.HashesMissing: drift.on_hashes_missing,
     facts.Kept: release.on_kept,
     facts.Paused: admin.on_paused,
+    facts.BudgetsCounted: budgets.on_budgets_counted,
     facts.Reset: admin.on_reset,
     facts.Cancelled: admin.on_cancelled,
     facts.Replaced: admin.on_replaced,

@@ -224,6 +224,15 @@ class Paused(Fact):
 
 
 @dataclass(frozen=True, kw_only=True)
+class BudgetsCounted(Fact):
+    """Against that revision of the cluster file."""
+
+    revision: int
+    # If a budget of the whole cluster is used up.
+    reason: Reason | None
+
+
+@dataclass(frozen=True, kw_only=True)
 class Reset(Fact):
     """An admin has mended what kept the pool from starting machines."""
 

@@ -161,6 +161,7 @@ QUARANTINED = Reason(
 )
 
 
+BUDGET_EXHAUSTED_CODE = "BudgetExhausted"
 PAUSED_CODE = "ClusterPaused"
 
 

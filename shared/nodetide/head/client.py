@@ -10,7 +10,7 @@ from nodetide.model.api import views
 from nodetide.model.api.callers import Caller
 from nodetide.model.api.head_views import HeadIdentity, Polled
 from nodetide.model.api.reports import CostReport, HistoryEntry
-from nodetide.model.api.status import ClusterSummary, PoolView
+from nodetide.model.api.status import BudgetView, ClusterSummary, PoolView
 from nodetide.model.config.cluster import ClusterSpec
 from nodetide.model.config.setup import WITH_CONTENT
 from nodetide.model.errors import BadInput
@@ -86,6 +86,15 @@ class Client(StatusClient):
 
     def cost(self, name: str | None, **filters: object) -> CostReport:
         return self.call(CostReport, "GET", "/cost" if name is None else _under(name, "/cost"), params=filters)
+
+    def budgets(self, name: str) -> list[BudgetView]:
+        return self.call(list[BudgetView], "GET", _under(name, "/budgets"))
+
+    def metrics_token(self, name: str | None) -> views.MetricsToken:
+        return self.call(views.MetricsToken, "GET", "/metrics/token", params={"cluster": name and checked_name(name)})
+
+    def rotate_metrics_token(self, name: str | None) -> None:
+        self.change(object, "POST", "/metrics/rotate-token", params={"cluster": name and checked_name(name)})
 
     def audit(self, **filters: object) -> list[AuditEntry]:
         return self.listed(list[AuditEntry], "/audit", **filters)

@@ -5,6 +5,7 @@ import logging
 import socket
 import stat
 import time
+from collections.abc import Callable
 from concurrent.futures import wait
 from contextlib import suppress
 from functools import cached_property, partial
@@ -21,6 +22,7 @@ from nodetide.head.outbox import Outbox
 from nodetide.head.profile import profile_path, read_profile
 from nodetide.head.queue_polls import want_poll
 from nodetide.head.splitting import by_job, parts_of
+from nodetide.model.api.jobs import BudgetNews, JobNews
 from nodetide.model.api.layout import Layout
 from nodetide.model.errors import BadInput, OperationFailed
 from nodetide.model.hostlist import fold
@@ -53,8 +55,12 @@ class Link(HeadApi):
         for part in parts_of(event):
             self._send(part.queue, events.event_bytes(part))
 
-    def ship(self, outbox: Outbox) -> None:
-        """Empty the outbox, oldest first. A crash between sending and removing only sends an event twice."""
+    def ship(self, outbox: Outbox, withheld: Callable[[set[str]], set[str]] = lambda _: set()) -> None:
+        """
+        Empty the outbox, oldest first. A crash between sending and removing only sends an event twice.
+
+        `withheld` says which of a scale-up's nodes are to get no VM.
+        """
         for entry in (entries := outbox.waiting()):
             # Another shipper may be ahead of us.
             with suppress(FileNotFoundError):
@@ -63,13 +69,14 @@ class Link(HeadApi):
                 except BadInput as error:
                     self._refuse(outbox, entry, str(error))
                     continue
+                first, parts = parts[0], _without(parts, withheld)
                 # So that no other event waits for the API.
                 if entry == entries[-1]:
                     self._call_ahead([part for part in parts if isinstance(part, events.ScaleUpEvent)])
                 for part in parts:
                     self.send(part)
                 entry.unlink()
-                log.info("Sent %s %s", parts[0].type, parts[0].id)
+                log.info("%s %s %s", "Sent" if parts else "Withheld", first.type, first.id)
 
     def replies(self) -> list[Reply]:
         """Each is settled at once. If it is then lost, the next snapshot brings it again."""
@@ -90,6 +97,9 @@ class Link(HeadApi):
 
     def layout(self) -> Layout:
         return self._call(Layout, "GET", "layout")
+
+    def report_jobs(self, news: JobNews) -> BudgetNews:
+        return self._call(BudgetNews, "POST", "jobs", json=news.model_dump(mode="json"))
 
     def reset(self) -> None:
         if "_queues" in vars(self):
@@ -127,6 +137,14 @@ class Link(HeadApi):
             return open_queues(profile.transport, profile.queues)
         except ValueError:
             raise OperationFailed(f"The queues' connection string in {profile_path()} is malformed.") from None
+
+
+def _without(parts: list[events.Event], withheld: Callable[[set[str]], set[str]]) -> list[events.Event]:
+    scale_ups = [part for part in parts if isinstance(part, events.ScaleUpEvent) and part.data.nodes]
+    left_out = withheld(set[str]().union(*(part.data.nodes for part in scale_ups))) if scale_ups else set()
+    for part in scale_ups:
+        part.data.nodes = part.data.nodes - left_out
+    return [part for part in scale_ups if part.data.nodes] if scale_ups else parts
 
 
 def _events_in(entry: Path, cluster: str) -> list[events.Event]:

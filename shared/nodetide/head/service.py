@@ -11,11 +11,13 @@ from functools import cached_property
 from typing import Protocol
 
 from nodetide.head.gridengine import membership
+from nodetide.head.gridengine.accounts import Accounts
 from nodetide.head.gridengine.commands import Commands
 from nodetide.head.gridengine.places import standby_of
 from nodetide.head.gridengine.scheduler import GridEngine
 from nodetide.head.head_api import HeadApi
 from nodetide.head.hosts import HostFiles
+from nodetide.head.jobs.reporter import Reporter
 from nodetide.head.link import Link
 from nodetide.head.outbox import Outbox
 from nodetide.head.profile import read_profile
@@ -24,6 +26,9 @@ from nodetide.head.slurm.commands import SlurmCommands
 from nodetide.head.slurm.config.follower import Follower
 from nodetide.head.slurm.memory import MemoryFile
 from nodetide.head.slurm.prolog import PrologFiles
+from nodetide.head.slurm.queue.commands import QueueCommands
+from nodetide.head.slurm.queue.over_budget import OverBudget
+from nodetide.head.slurm.queue.watcher import Watcher
 from nodetide.head.slurm.scheduler import Slurm
 from nodetide.head.slurm.setup import follow_site_prolog
 from nodetide.head.slurm.snapshot import pause_after, seconds_to_next
@@ -66,6 +71,9 @@ class Service:
         self._outbox = Outbox(cluster)
         self._polls = QueuePolls(cluster, HeadApi(cluster).poll_queues, time.monotonic)
         self._follower = Follower(SlurmCommands(), time.monotonic)
+        self._reporter = Reporter(self._outbox.folder, Link(cluster).report_jobs, time.monotonic)
+        self._watcher = Watcher(cluster, self._outbox.folder, self._reporter, QueueCommands(), SlurmCommands())
+        self._over_budget = OverBudget(cluster, self._reporter, QueueCommands(), self._watcher.wake)
         self._look_took = self._next_look = self._next_heartbeat = self._quiet_from = 0.0
 
     def run(self) -> None:
@@ -75,7 +83,7 @@ class Service:
         log.info("Serving cluster %s", self._outbox.cluster)
         # Each has its own thread and link, so that a slow scheduler or API never delays a hook's event.
         steps = self._ship, self._keep_hosts, self._keep_prolog, self._keep_slurm_conf, self._poll_queues
-        helpers = [self._in_background(step) for step in steps]
+        helpers = [self._in_background(step) for step in (*steps, self._watch_jobs, self._report_jobs)]
         self._repeat(self._tend, self._link)
         for helper in helpers:
             helper.join(timeout=5)
@@ -103,8 +111,25 @@ class Service:
         link.reset()
 
     def _ship(self, link: Link) -> float:
-        link.ship(self._outbox)
+        link.ship(self._outbox, lambda nodes: self._over_budget.withheld(nodes) if self._is_slurm(link) else set())
         return _OUTBOX_PAUSE
+
+    def _watch_jobs(self, link: Link) -> float:
+        if not self._is_slurm(link):
+            return _HEARTBEAT
+        self._watcher.step()
+        return _BUSY_PAUSE
+
+    def _report_jobs(self, link: Link) -> float:
+        if link.identity().scheduler not in ("slurm", "gridengine"):
+            return _HEARTBEAT
+        has_more = self._reporter.step()
+        if self._is_slurm(link):
+            self._prologs.publish_budgets(self._reporter.exhausted(datetime.now(UTC)))
+        return 0 if has_more else _BUSY_PAUSE
+
+    def _is_slurm(self, link: Link) -> bool:
+        return link.identity().scheduler == "slurm"
 
     def _poll_queues(self, _: Link) -> float:
         self._polls.step()
@@ -127,13 +152,13 @@ class Service:
         return max(_BUSY_PAUSE, 5 * (time.monotonic() - started))
 
     def _keep_prolog(self, link: Link) -> float:
-        if link.identity().scheduler != "slurm":
+        if not self._is_slurm(link):
             return _HEARTBEAT
         follow_site_prolog()
         return _SITE_CONF_PAUSE
 
     def _keep_slurm_conf(self, link: Link) -> float:
-        if link.identity().scheduler != "slurm":
+        if not self._is_slurm(link):
             return _HEARTBEAT
         before = self._follower.report
         self._follower.step(link.layout)
@@ -142,10 +167,15 @@ class Service:
         return _BUSY_PAUSE
 
     @cached_property
+    def _prologs(self) -> PrologFiles:
+        return PrologFiles(self._outbox.cluster)
+
+    @cached_property
     def _scheduler(self) -> Scheduler | None:
         if self._link.identity().scheduler == "slurm":
-            file, prologs = MemoryFile(self._outbox.folder / "slurm.json"), PrologFiles(self._outbox.cluster)
-            return Slurm(self._outbox.cluster, file, SlurmCommands(), prologs, lambda: self._follower.report)
+            file, prologs = MemoryFile(self._outbox.folder / "slurm.json"), self._prologs
+            for_jobs = self._watcher.hear, self._over_budget
+            return Slurm(self._outbox.cluster, file, SlurmCommands(), prologs, lambda: self._follower.report, *for_jobs)
         log.info("This cluster's scheduler posts its own events, so there is only the outbox and the hosts files.")
         return None
 
@@ -155,7 +185,9 @@ class Service:
             self._host_files.write([*self._link.hosts(), standby_of(self._outbox.cluster)])
 
         file = StateFile(self._outbox.folder / "gridengine.json", membership.Memory)
-        return GridEngine(self._outbox.cluster, self._link, file, Commands(), write_names, self._outbox.stamp)
+        cluster = self._outbox.cluster
+        accounts = Accounts(cluster, self._outbox.folder, Commands(), self._reporter)
+        return GridEngine(cluster, self._link, file, Commands(), write_names, self._outbox.stamp, accounts.follow)
 
     def _tend(self) -> float:
         if self._link.identity().scheduler == "gridengine":
@@ -172,6 +204,7 @@ class Service:
             raise
         for reply in replies:
             self._follower.hear_of(reply.revision)
+            self._reporter.hear_of(reply.revision)
         if replies or time.monotonic() >= self._next_look:
             self._look(scheduler, replies)
         if any(reply.orders or reply.basis for reply in replies):

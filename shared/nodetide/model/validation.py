@@ -104,7 +104,7 @@ def _keys_at(model: type[BaseModel], path: KeyPath) -> list[str]:
         shape = shape.model_fields[step].annotation if _is_model(shape) else get_args(shape)[-1]
         while get_origin(shape) is Annotated or type(None) in get_args(shape):
             shape = get_args(shape)[0]
-    return list(shape.model_fields)
+    return [field.alias or name for name, field in shape.model_fields.items()]
 
 
 def _is_model(shape: object) -> bool:

@@ -15,9 +15,10 @@ from nodetide.cli.files import read_limited
 from nodetide.cli.output import AsJson, counted, note, print_json, print_table
 from nodetide.head.home import write_atomically
 from nodetide.head.profile import profile_path, read_profile
-from nodetide.model.config.cluster import ClusterSpec
+from nodetide.model.config.cluster import PRICES_BY_PRIORITY, ClusterSpec
 from nodetide.model.config.cluster_file import ClusterFile
-from nodetide.model.config.price_edits import Prices, with_prices
+from nodetide.model.config.price_edits import Prices, with_currency, with_prices
+from nodetide.model.config.values import DEFAULT_CURRENCY
 from nodetide.model.config.yaml_file import MAX_FILE_BYTES
 from nodetide.model.errors import BadInput
 
@@ -26,24 +27,27 @@ _KEYS = ("price", "spot_price")
 
 def prices(
     file: Annotated[Path, typer.Argument(metavar="FILE", help="A cluster file.", show_default=False)],
-    currency: Annotated[str, typer.Option(help="Such as EUR. Use that of the file's other prices.")] = "USD",
+    currency: Annotated[str | None, typer.Option(help="Such as EUR. By default, the file's `currency`.")] = None,
     refresh: Annotated[bool, typer.Option("--refresh", help="Also replace the prices that it has.")] = False,
     dry_run: Annotated[bool, typer.Option("--dry-run", help="Only show the prices.")] = False,
     as_json: AsJson = False,
 ) -> None:
     """Fill a cluster file's missing prices in, from Azure's list for Linux."""
-    if not re.fullmatch(r"[A-Z]{3}", currency := currency.strip().upper()):
+    if currency is not None and not re.fullmatch(r"[A-Z]{3}", currency := currency.strip().upper()):
         raise BadInput("--currency takes three letters, such as EUR.")
     if str(file) == "-" and not dry_run:
         raise BadInput("Standard input cannot be changed. Name the file, or add --dry-run.")
     content = read_limited(file, MAX_FILE_BYTES)
     spec = ClusterFile(str(file), content, needs_prices=False).spec
+    currency = currency or spec.currency
+    if currency != spec.currency and "currency" in spec.model_fields_set and not dry_run:
+        raise BadInput(f"{file} says `currency: {spec.currency}`. Change that, and then run this with --refresh.")
     url = (read_profile().prices_url if profile_path().exists() else None) or AZURES_URL
     if url != AZURES_URL:
         note(f"These prices are from {url}, as {profile_path()} says. The local stack's are made up.")
     found = _look_up(spec, RetailPrices(url, currency), refresh)
-    meant = _priced(spec, found)
-    if found and not dry_run:
+    meant = _priced(spec, found).model_copy(update={"currency": currency})
+    if meant != spec and not dry_run:
         mode = file.stat().st_mode
         write_atomically(file.resolve(), _edited(file, content, found, meant))
         file.chmod(stat.S_IMODE(mode))
@@ -53,6 +57,7 @@ def prices(
             "size": size.name,
             "price": size.price,
             "spot_price": size.spot_price,
+            "currency": currency,
             "changed": (name, n) in found,
         }
         for name, pool in meant.pools.items()
@@ -75,8 +80,8 @@ def prices(
 
 
 def _lacking(spec: ClusterSpec) -> list[str]:
-    needed = {"regular": ["price"], "spot": ["spot_price"], "spot-first": ["price", "spot_price"]}
-    sizes = ((size, key) for pool in spec.pools.values() for size in pool.sizes for key in needed[pool.priority])
+    needed = ((size, PRICES_BY_PRIORITY[pool.priority]) for pool in spec.pools.values() for size in pool.sizes)
+    sizes = ((size, key) for size, keys in needed for key in keys)
     return sorted({f"{key} for {size.name}" for size, key in sizes if getattr(size, key) is None})
 
 
@@ -102,7 +107,8 @@ def _priced(spec: ClusterSpec, found: Prices) -> ClusterSpec:
 
 def _edited(file: Path, content: bytes, found: Prices, meant: ClusterSpec) -> bytes:
     encoding = json.detect_encoding(content)
-    edited = with_prices(content.decode(encoding), found).encode(encoding)
+    text = with_prices(content.decode(encoding), found)
+    edited = (text if meant.currency == DEFAULT_CURRENCY else with_currency(text, meant.currency)).encode(encoding)
     try:
         is_right = ClusterFile(str(file), edited, needs_prices=False).spec == meant
     except BadInput:

@@ -1,7 +1,9 @@
 """`replay`."""
 
+from datetime import datetime
 from pathlib import Path
 from typing import Annotated
+from zoneinfo import ZoneInfo
 
 import typer
 from pydantic import BaseModel
@@ -12,19 +14,24 @@ from nodetide.cli.files import read_limited
 from nodetide.cli.nodes.progress import progress
 from nodetide.cli.options import parsed
 from nodetide.cli.output import AsJson, counted, note, print_json, print_table, say
+from nodetide.model.config.schedule import TimeZone
 from nodetide.model.config.values import Duration
 from nodetide.model.errors import BadInput
 from nodetide.model.hostlist_syntax import shortened
-from nodetide.sim.replay.runs import Replay, Run
+from nodetide.sim.replay.runs import Replay, Run, Setting
 from nodetide.sim.replay.shapes import cluster_for
-from nodetide.sim.replay.side_by_side import Setting, started
-from nodetide.sim.replay.traces import read_trace
+from nodetide.sim.replay.side_by_side import started
+from nodetide.sim.replay.traces import epoch_of, read_trace
 
 _MOST_TIMEOUTS = 20
 
 
 class _Time(BaseModel):
     time: Duration
+
+
+class _Zone(BaseModel):
+    name: TimeZone
 
 
 def replay(
@@ -36,6 +43,9 @@ def replay(
     boot_time: Annotated[str, typer.Option(metavar="TIME", help="From the call for a VM until it takes jobs.")] = "2m",
     cores: Annotated[
         list[str] | None, typer.Option(metavar="SIZE=N", help="A size's vCPUs, if its name misleads.")
+    ] = None,
+    timezone: Annotated[
+        str | None, typer.Option(metavar="ZONE", help="That of the log's times. By default, the first schedule's.")
     ] = None,
     html: Annotated[
         Path | None,
@@ -54,22 +64,37 @@ def replay(
         raise BadInput(f"--boot-time is past the boot_timeout of pool {hasty[0]}, so none of its nodes would come up.")
     if html:
         _check_is_free(html)
-    work = Replay(cluster_for(spec, dict(map(_size_and_cores, cores or []))), read_trace(trace), boot.total_seconds())
+    cluster = cluster_for(spec, dict(map(_size_and_cores, cores or [])))
+    zones = [entry.timezone for pool in spec.pools.values() for entry in pool.schedule]
+    zone = ZoneInfo(parsed(_Zone, "--timezone", name=timezone or next(iter(zones), "UTC")).name)
+    log = read_trace(trace, zone)
+    epoch, a_monday = epoch_of(trace, log), datetime(2024, 1, 1, tzinfo=zone).timestamp()
+    work = Replay(cluster, log, boot.total_seconds(), a_monday if epoch is None else epoch)
     notes = _notes(work, boot.total_seconds())
+    if zones:
+        doubt = " The log has no UnixStartTime, so its time 0 is taken for a Monday's midnight." * (epoch is None)
+        notes.append(
+            f"For the schedule, the first job came on {work.start.astimezone(zone):%a %F %R} in {zone}.{doubt}"
+        )
     if not work.jobs:
         raise BadInput("\n".join([f"No job of {trace} can run.", *notes]))
 
-    settings: list[Setting] = [*timeouts.items()] or [("the file's timeouts", None)]
+    settings = [Setting(*each) for each in timeouts.items()] or [Setting("the file's timeouts", None)]
+    if zones:
+        settings += [Setting(f"{each.title}, no schedule", each.idle_timeout, False) for each in settings]
     with started(work, settings) as results, progress(len(work.jobs) * len(settings)) as show:
         runs, bounds = results(lambda done: show(done, "Replaying"))
     if html:
         html.write_text(chart_page(trace.name, notes, [*runs, *bounds]), encoding="utf-8", errors="replace")
         note(f"Wrote the chart to {html}.")
     if as_json:
-        return print_json(dict(runs[0]) | {"boot_time_s": boot.total_seconds(), "runs": runs, "bounds": bounds})
+        return print_json(
+            dict(runs[0])
+            | {"boot_time_s": boot.total_seconds(), "currency": spec.currency, "runs": runs, "bounds": bounds}
+        )
     say("\n".join([*notes, ""]))
     print_table(
-        ["", "COST", "BILLED CORE-H", "UTILISATION", "MEAN WAIT", "95% WAIT", "VM STARTS"],
+        ["", f"COST ({spec.currency})", "BILLED CORE-H", "UTILISATION", "MEAN WAIT", "95% WAIT", "VM STARTS"],
         map(_row, [*runs, *bounds]),
         "",
     )

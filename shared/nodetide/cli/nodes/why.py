@@ -16,23 +16,35 @@ from nodetide.cli.output import (
     print_table,
     say,
 )
-from nodetide.head.client import Client
 from nodetide.model.hostlist import fold
 
 
 def why(
     cluster: ClusterName,
-    subject: Annotated[str, typer.Argument(metavar="NODE_OR_REQUEST", show_default=False)],
+    subject: Annotated[str | None, typer.Argument(metavar="[NODE_REQUEST_OR_JOB]", show_default=False)] = None,
     as_json: AsJson = False,
 ) -> None:
-    """Tell what happened to a node, a request or a job that does not fit, why, and what to do."""
-    story = Client().why(cluster, subject)
+    """Tell what happened to a node or a request, or why a job waits.
+
+    `nodetide why JOB`, with no cluster, asks only Slurm. Any user can run it wherever squeue works.
+    """
+    if subject is None:
+        from nodetide.head.slurm.queue.commands import QueueCommands
+        from nodetide.head.slurm.queue.why import why_from_slurm
+
+        story = why_from_slurm(cluster, QueueCommands())
+    else:
+        from nodetide.head.client import Client
+
+        story = Client().why(cluster, subject)
     if as_json:
         return print_json(story)
-    say(f"{story.about.capitalize()} {one_line(story.subject)}: {story.state}{' (busy)' * story.busy}")
+    aside = f" (Slurm's reason: {story.scheduler_reason})" if story.scheduler_reason else " (busy)" * story.busy
+    say(f"{story.about.capitalize()} {one_line(story.subject)}: {story.state}{aside}")
     if story.reason:
-        say(f"Cause ({story.reason.kind}): {in_brief(story.reason)}\nWhat to do: {story.reason.advice}")
-    if story.about == "job":
+        say(f"Cause ({story.reason.kind}): {in_brief(story.reason)}\nWhat to do: {one_line(story.reason.advice)}")
+    if story.about == "job" and not story.timeline:
+        print_back_offs(story.set_aside)
         return None
     say("")
     columns = ["TIME (UTC)", "WHAT", *["VM"] * (story.about == "node")]

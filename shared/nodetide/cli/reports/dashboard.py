@@ -1,4 +1,4 @@
-"""`whoami`, `dashboard` and `test-alert`."""
+"""`whoami`, `dashboard`, `metrics-token` and `test-alert`."""
 
 import webbrowser
 from typing import Annotated
@@ -34,6 +34,19 @@ def dashboard(
     note("This address works once, within two minutes.")
     if browser and not as_json:
         webbrowser.open(url)
+
+
+def metrics_token(
+    cluster: AnyCluster = None,
+    rotate: Annotated[bool, typer.Option("--rotate", help="Make a new one. The last stops working at once.")] = False,
+    as_json: AsJson = False,
+) -> None:
+    """Print the token with which Prometheus reads the metrics of all clusters, or of one. It opens nothing else."""
+    client = Client()
+    if rotate:
+        client.rotate_metrics_token(cluster)
+    found = client.metrics_token(cluster)
+    print_json({"token": found.token, "url": f"{client.url}/metrics"}) if as_json else say(found.token)
 
 
 def test_alert() -> None:

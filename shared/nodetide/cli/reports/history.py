@@ -1,52 +1,19 @@
-"""`cost`, `history` and `audit`."""
+"""`history` and `audit`."""
 
 from collections import defaultdict
-from datetime import UTC, datetime, timedelta
-from typing import Annotated, Literal
+from datetime import datetime, timedelta
+from typing import Annotated
 
 import typer
 
-from nodetide.cli.options import moment
-from nodetide.cli.output import AnyCluster, AsJson, in_brief, money, note, print_csv, print_json, print_table, say
+from nodetide.cli.output import AnyCluster, AsJson, in_brief, print_csv, print_json, print_table
+from nodetide.cli.reports.period import AsCsv, Since, Until, period
 from nodetide.head.client import Client
-from nodetide.model.api.reports import HistoryEntry, Spending
-from nodetide.model.api.status import Amount
+from nodetide.model.api.reports import HistoryEntry
 from nodetide.model.config.values import duration_text
-from nodetide.model.errors import BadInput
 from nodetide.model.hostlist import fold
 from nodetide.model.names import checked_name
 from nodetide.model.records.summary import PHASES
-
-Since = Annotated[str | None, typer.Option(metavar="WHEN", help="Such as 7d for so long ago, or 2027-01-31 in UTC.")]
-Until = Annotated[str | None, typer.Option(metavar="WHEN", help="Likewise. By default, now.")]
-_LONG_AGO = datetime(1970, 1, 1, tzinfo=UTC)
-AsCsv = Annotated[bool, typer.Option("--csv", help="Print CSV.")]
-
-
-def cost(
-    cluster: AnyCluster = None,
-    since: Since = None,
-    until: Until = None,
-    by: Annotated[Literal["cluster", "pool", "size"], typer.Option(help="A line for each.")] = "size",
-    as_csv: AsCsv = False,
-    as_json: AsJson = False,
-) -> None:
-    """Show node-hours and money as booting, busy and idle, by default for 30 days."""
-    report = Client().cost(cluster, by=by, **_period(since, until, 30, as_csv, as_json))
-    if as_json:
-        return print_json(report)
-    keys = ["cluster", "pool", "size", "priority"][: {"cluster": 1, "pool": 2, "size": 4}[by]]
-    names = [[getattr(line, key) for key in keys] for line in report.lines]
-    if as_csv:
-        figures = [f"{part}_{what}" for what in ("node_hours", "cost") for part in (*PHASES, "total")]
-        rows = [[*own, *_figures(line)] for own, line in zip(names, report.lines, strict=True)]
-        return print_csv([*keys, *figures], rows)
-    say(f"From {report.since:%F %R} to {report.until:%F %R} UTC")
-    rows = [[*own, *_cells(line)] for own, line in zip(names, report.lines, strict=True)]
-    rows += [["all", *[""] * len(keys[1:]), *_cells(report)]] * (len(rows) > 1)
-    print_table([each.upper() for each in (*keys, *PHASES, "total")], rows, "No machine ran in that time.")
-    if report.total_cost.total is None:
-        note("Some sizes have no price. `nodetide prices FILE` fills them in, for the past too.")
 
 
 def history(
@@ -60,7 +27,7 @@ def history(
     as_json: AsJson = False,
 ) -> None:
     """List the machines of a period, by default a day, and how each ended."""
-    client, filters = Client(), _period(since, until, 1, as_csv, as_json)
+    client, filters = Client(), period(since, until, 1, as_csv, as_json)
     clusters = [cluster] if cluster is not None else _clusters_with_a_past(client, filters)
     found = [
         each for name in clusters for each in client.history(name, pool=pool, nodes=nodes, failed=failed, **filters)
@@ -101,7 +68,7 @@ def audit(
 ) -> None:
     """List who changed what and when, by default for a week."""
     found = Client().audit(
-        cluster=cluster and checked_name(cluster), who=who, **_period(since, until, 7, as_csv, as_json)
+        cluster=cluster and checked_name(cluster), who=who, **period(since, until, 7, as_csv, as_json)
     )
     if as_json:
         return print_json(found)
@@ -114,35 +81,9 @@ def audit(
     )
 
 
-def _period(
-    since: str | None, until: str | None, usual_days: int, as_csv: bool, as_json: bool
-) -> dict[str, str | None]:
-    if as_csv and as_json:
-        raise BadInput("Give --csv or --json, not both.")
-    now = datetime.now(UTC)
-    end = now if until is None else moment("--until", until, now)
-    start = max(end, _LONG_AGO) - timedelta(days=usual_days) if since is None else moment("--since", since, now)
-    return {"since": start.isoformat(), "until": None if until is None else end.isoformat()}
-
-
-def _clusters_with_a_past(client: Client, period: dict[str, str | None]) -> list[str]:
-    metered = {line.cluster for line in client.cost(None, by="cluster", **period).lines}
+def _clusters_with_a_past(client: Client, times: dict[str, str | None]) -> list[str]:
+    metered = {line.cluster for line in client.cost(None, by="cluster", **times).lines}
     return sorted(metered | {each.name for each in client.clusters()})
-
-
-def _figures(line: Spending) -> list[object]:
-    """An empty cell would add up as nothing."""
-    hours, amounts = zip(*_hours_and_money(line), strict=True)
-    return [*hours, *("unknown" if amount.total is None else amount.total for amount in amounts)]
-
-
-def _cells(line: Spending) -> list[str]:
-    return [f"{money(amount)} ({hours:,.2f} h)" if hours else "-" for hours, amount in _hours_and_money(line)]
-
-
-def _hours_and_money(line: Spending) -> list[tuple[float, Amount]]:
-    """Of each phase, and then of all."""
-    return [*((line.node_hours[phase], line.cost[phase]) for phase in PHASES), (line.total_node_hours, line.total_cost)]
 
 
 def _facts(each: HistoryEntry) -> list[object]:

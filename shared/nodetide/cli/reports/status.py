@@ -150,7 +150,7 @@ def _parts(status: Status) -> Iterator[RenderableType]:
         else f". Limit: {status.counted_cost:,.2f} of {status.max_hourly_cost:,.2f}"
     )
     head = f" Head last heard: {_ago(status.head_heard_at, status.now)}." if status.has_head else ""
-    yield Text(f"\nCost per hour: {money(status.cost_per_hour)}{limit}.{head}")
+    yield Text(f"\nCost per hour: {money(status.cost_per_hour, with_currency=True)}{limit}.{head}")
     if status.cost_per_hour.total is None:
         yield Text("`nodetide prices FILE` fills in the prices that are missing.", "dim")
 
@@ -158,6 +158,9 @@ def _parts(status: Status) -> Iterator[RenderableType]:
 def _rows_of(pool: PoolView) -> Iterator[tuple[object, ...]]:
     total = sum(nodes.count for nodes in pool.nodes.values())
     yield pool.name, money(pool.cost_per_hour), total, pool.outlook
+    if now := pool.schedule:
+        coming = f", and {now.next_min} from {now.next_at:%a %F %R} UTC" if now.next_at else ""
+        yield "", "", Text("schedule", "dim"), f"min is {now.min} now{coming}"
     for condition in CONDITIONS:
         if nodes := pool.nodes.get(condition):
             yield "", "", Text(f"{nodes.count} {condition}", _COLOURS[condition]), shortened(nodes.names, _LONGEST_LIST)

@@ -21,9 +21,9 @@ NODES_PREFIXES = tuple(f"{PREFIX}/{each}" for each in ("heads/", "agents/", "hea
 
 
 def _routers() -> list[APIRouter]:
-    from nodetide.control.api.routes import backups, callers, clusters, dead_letters, nodes, orphans, reports
+    from nodetide.control.api.routes import backups, callers, clusters, dead_letters, metrics, nodes, orphans, reports
 
-    for_admins = clusters, nodes, reports, orphans, dead_letters, callers, backups
+    for_admins = clusters, nodes, reports, metrics, orphans, dead_letters, callers, backups
     return [*(each.router for each in for_admins), callers.ticket_router, *_FOR_NODES]
 
 

@@ -12,6 +12,7 @@ from nodetide.control.api.access import bearer_of, plane_of
 from nodetide.control.api.audit_log import Entry
 from nodetide.control.api.auth import caller_of
 from nodetide.control.api.idempotency import IdempotencyKey
+from nodetide.control.api.metrics_tokens import PREFIX, scraper_of
 from nodetide.control.api.problems import status_for
 from nodetide.model.api.callers import Caller, Role
 from nodetide.model.errors import BadInput, Forbidden
@@ -66,7 +67,9 @@ class _Guarded(APIRoute):
             return await (_once(handle, request) if action else handle(request))
 
         async def guarded(request: Request) -> Response:
-            caller = await run_in_threadpool(caller_of, await plane_of(request), await bearer_of(request))
+            token = await bearer_of(request)
+            identify = scraper_of if rules.get("x-for-scrapers") and token.startswith(PREFIX) else caller_of
+            caller = await run_in_threadpool(identify, await plane_of(request), token)
             request.state.caller = caller
             # Anyone in the tenant may hold a token without a role, and must not be able to fill the audit log.
             return await (_audited(permitted, request, action) if action and caller.roles else permitted(request))

@@ -11,6 +11,7 @@ from nodetide.control.engine.store import ClusterRecords, UnknownCluster
 from nodetide.control.ports import Conflict, Webhook, put_one
 from nodetide.control.reports.status import status_of
 from nodetide.control.triggers.poison_messages import letters_by_sender
+from nodetide.core.jobs.budgets import budget_problems
 from nodetide.core.reasons import unreadable_rows
 from nodetide.core.reports.problems import dead_letter_problem, orphan_problem
 from nodetide.model.api.status import Problem, Topic
@@ -26,7 +27,7 @@ ALERTED: tuple[Topic, ...] = (
     *("stalled", "outbreak", "overdue"),
 )
 # A cluster at its limit is below it each time that a node goes.
-_CALM: dict[Topic, timedelta] = {"cost-limit": timedelta(minutes=15)}
+_CALM = timedelta(minutes=15)
 
 
 def raise_alerts(context: Context, clusters: list[str]) -> None:
@@ -73,9 +74,8 @@ def _tell(context: Context, webhook: Webhook, row: rows.Row) -> None:
         webhook.tell(incident.model_copy(update={"ended_at": None}))
         incident.is_told = True
         row = _keep(context, row, incident)
-    if incident.ended_at and context.runtime.now() >= incident.ended_at + _CALM.get(
-        incident.problem.topic, timedelta()
-    ):
+    calm = _CALM if incident.problem.topic == "cost-limit" and not incident.problem.budget else timedelta()
+    if incident.ended_at and context.runtime.now() >= incident.ended_at + calm:
         webhook.tell(incident)
         context.history.commit(rows.NO_CLUSTER, [], [row])
 
@@ -98,6 +98,8 @@ def _present(context: Context, clusters: list[str]) -> tuple[dict[str, tuple[str
         # A head that is yet to be set up has not fallen silent.
         skipped = "head-silent" if status.head_heard_at is None else None
         found += [(name, each) for each in status.problems if each.topic in ALERTED and each.topic != skipped]
+        # That a budget is nearly used up has not ended when it is used up.
+        found += [(name, each) for budget in status.budgets for each in budget_problems(budget)[:-1]]
     for name in deleted_clusters(context, clusters):
         if orphans := watch_of(context, name).orphans:
             found.append((name, orphan_problem(name, orphans)))
@@ -109,6 +111,8 @@ def _present(context: Context, clusters: list[str]) -> tuple[dict[str, tuple[str
 def _key(cluster: str | None, problem: Problem) -> str:
     # Alarms share a topic, and one must not hide the next.
     which = problem.reason.code if problem.topic == "overdue" else problem.pool
+    if problem.budget:
+        which = f"{problem.budget}/{problem.reason.code}"
     return rows.INCIDENTS + hashlib.sha256(f"{cluster}/{problem.topic}/{which}".encode()).hexdigest()[:16]
 
 

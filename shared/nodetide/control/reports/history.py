@@ -31,7 +31,7 @@ def archive(context: Context, cluster: str, machines: Sequence[Machine]) -> None
 def file_by_time(context: Context, cluster: str, machines: Sequence[Machine]) -> None:
     """Under each day on which they existed, so that a report reads only its own period."""
     periods, now = defaultdict(list), context.runtime.now()
-    for entry in (_entry_of(cluster, machine, now) for machine in machines):
+    for entry in (entry_of(cluster, machine, now) for machine in machines):
         first, last = (time.astimezone(UTC).date() for time in (entry.planned_at, entry.gone_at or now))
         days = [first + timedelta(days=number) for number in range((last - first).days + 1)]
         for period in set(map(day_key if len(days) <= _MOST_DAYS else month_key, days)):
@@ -79,11 +79,8 @@ def machines_between(
     machines = [machine for node in records.scan(rows.NODES, Node) for machine in node.machines]
     if not pruning_of(context)[1].has_filed_all:
         machines += archived_under(context, records.name, "")
-    entries = {machine.name_in_azure: _entry_of(records.name, machine, now) for machine in machines}
-    first, last = (time.astimezone(UTC).date() for time in (since, until))
-    for key_of in (day_key, month_key):
-        stored = context.history.between(records.name, key_of(first), f"{key_of(last)}|~")
-        entries |= {entry.vm: entry for each in rows.sound_records(stored, PastMachines) for entry in each.machines}
+    entries = {machine.name_in_azure: entry_of(records.name, machine, now) for machine in machines}
+    entries |= past_machines(context, records.name, since, until)
     return [
         entry
         for entry in entries.values()
@@ -92,7 +89,15 @@ def machines_between(
     ]
 
 
-def _entry_of(cluster: str, machine: Machine, now: datetime) -> HistoryEntry:
+def past_machines(context: Context, cluster: str, since: datetime, until: datetime) -> dict[str, HistoryEntry]:
+    """By VM, those that are gone and are filed under the period's days or months."""
+    first, last = (time.astimezone(UTC).date() for time in (since, until))
+    ranges = ((key_of(first), f"{key_of(last)}|~") for key_of in (day_key, month_key))
+    stored = (row for keys in ranges for row in context.history.between(cluster, *keys))
+    return {entry.vm: entry for each in rows.sound_records(stored, PastMachines) for entry in each.machines}
+
+
+def entry_of(cluster: str, machine: Machine, now: datetime) -> HistoryEntry:
     return HistoryEntry(
         cluster=cluster,
         **machine.model_dump(include={"node", "pool", "state", "reason"}),

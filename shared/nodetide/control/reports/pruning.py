@@ -90,6 +90,10 @@ def _has_expired(row: Row, keep: Retention, now: datetime) -> bool:
         case rows.SUMMARY:
             summary = row.open_if_sound(Summary)
             return summary is not None and summary.taken_at < now - keep.usage
+        case rows.JOB_USAGE | rows.OWNER_USAGE:
+            return row.key.split("|")[2] < f"{(now - keep.usage).astimezone(UTC):%F}"
+        case rows.JOB_METER | rows.SPENT:
+            return row.written_at is not None and row.written_at < now - keep.usage
         case rows.AUDIT:
             return row.key < rows.AUDIT + rows.time_key(now - keep.audit)
     return False

@@ -52,11 +52,12 @@ def keep_summary(context: Context, state: State, read_at: datetime) -> datetime 
     return summary.metered_until
 
 
-def current_summary(records: ClusterRecords) -> Summary:
+def current_summary(records: ClusterRecords, afresh: bool = True) -> Summary:
+    """Unless it is counted `afresh`, no node's row is read once the cluster has had a scan."""
     state, summary = records.state(), last_summary(records.context, records.name)
     if summary is None or summary.uid != state.cluster.uid:
         return summarise(records.whole_state(), None, records.context.runtime.now())[0]
-    if fresh := counted_afresh(records, summary):
+    if afresh and (fresh := counted_afresh(records, summary)):
         # The last scan's time stays, since it tells whether reconciles still run.
         return fresh[0].model_copy(update={"taken_at": summary.taken_at})
     return brought_up_to_date(summary, state, stored_index(records))

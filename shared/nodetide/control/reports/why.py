@@ -1,25 +1,30 @@
-"""The story of one node or request, from its row and the machines that it has had."""
+"""The story of one node, request or job, from its row and the machines that it has had."""
 
 import re
 from collections import defaultdict
 from collections.abc import Iterable, Iterator, Sequence
 from datetime import datetime
+from typing import get_args
 
 from nodetide.control.cloud.calls import Calls
 from nodetide.control.engine.store import ClusterRecords
+from nodetide.control.jobs.queue import queue_of
 from nodetide.control.reports.history import archived_under
 from nodetide.control.reports.logs import log_of_failure, logs_of
 from nodetide.control.reports.queries import back_off_views, shown_state, shown_timeline
 from nodetide.core import reasons
 from nodetide.core.capacity.back_off import covering, pool_obstacle
 from nodetide.core.capacity.offerings import offerings_of
+from nodetide.core.jobs.waiting import booting
 from nodetide.core.reasons import clock
 from nodetide.core.reports.summary import out_of_service
+from nodetide.core.schedulers.snapshots import is_head_silent
 from nodetide.core.state import State
+from nodetide.model.api.jobs import JobGroup, JobQueue, JobState
 from nodetide.model.api.status import BackOffView
 from nodetide.model.api.views import Attempt, Moment, Why
 from nodetide.model.errors import NotFound
-from nodetide.model.hostlist import fold
+from nodetide.model.hostlist import expand, fold, in_order
 from nodetide.model.names import pool_of
 from nodetide.model.reasons import Reason
 from nodetide.model.records import rows
@@ -29,7 +34,8 @@ from nodetide.model.records.ledger import BackOff
 from nodetide.model.records.nodes import Machine, MachineState, Node
 from nodetide.model.records.requests import Request
 
-_JOB = re.compile(r"([0-9]{1,18})(\.[0-9]+)?")
+# With an array's task, or with a step, a part of a heterogeneous job or Grid Engine's task.
+_JOB = re.compile(r"([0-9]{1,18})(?:_([0-9]{1,18}))?(?:[.+][0-9]+)?")
 _MACHINES_OF_A_NODE = 20
 # Beyond this many nodes, reading their pools' whole history is cheaper than asking for each.
 _MOST_SINGLE_READS = 20
@@ -44,7 +50,7 @@ def why(records: ClusterRecords, subject: str) -> Why:
     if name in state.nodes or state.cluster.spec.defines(name):
         return _about_node(records, state, name)
     if state.head and (job := _JOB.fullmatch(name)):
-        return _about_job(state.head, int(job[1]), state.cluster.spec.scheduler == "slurm")
+        return _about_job(records, state.head, int(job[1]), int(job[2]) if job[2] else None)
     raise NotFound(
         f"Cluster {records.name} has no node or request {subject[:60]!r}. "
         f"See `nodetide nodes {records.name}` and `nodetide requests {records.name}`."
@@ -67,19 +73,46 @@ def node_logs(records: ClusterRecords, subject: str, every_machine: bool) -> lis
     return found
 
 
-def _about_job(head: Head, job: int, is_slurm: bool) -> Why:
-    reason = next((unmet.reason for unmet in head.unmet if unmet.has(job)), None)
-    if reason is None and is_slurm:
-        raise NotFound(
-            f"At {clock(head.heard_at)}, no job {job} was waiting for a limit or a quota. For any other cause, see "
-            f"its comment with `squeue --jobs={job} --format=%k`. If it has none, see its pool in `nodetide status`."
+def _about_job(records: ClusterRecords, head: Head, job: int, task: int | None) -> Why:
+    subject, now = f"{job}_{task}" if task is not None else str(job), records.context.runtime.now()
+    queue = queue_of(records) or JobQueue(as_of=head.heard_at)
+    found = (each for state in get_args(JobState) for each in queue.groups if each.state == state)
+    group = next((each for each in found if each.has(job, task)), None)
+    # Of a job that a limit has turned away, the snapshot has the newer word.
+    unmet = next((each for each in head.unmet if task is None and each.has(job)), None)
+    if unmet and not (group and group.state != "waiting"):
+        group = (group or JobGroup(state="waiting", jobs="", count=1)).model_copy(update={"reason": unmet.reason})
+    if group is None:
+        raise NotFound(_no_such_job(subject, head, queue, records.cluster().spec.head_decides))
+    waits_for = (nodes for name, nodes in queue.booting.items() if subject in (name, name.partition("_")[0]))
+    names = set[str]().union(*map(expand, waits_for)) if group.state == "starting" else set()
+    state = records.state(in_order(names)[:_MOST_SINGLE_READS])
+    machines = [node.machine for node in state.nodes.values() if node.machine]
+    timeline = _timeline(machines)
+    if is_head_silent(head, now):
+        timeline.append(Moment(time=head.heard_at, what="the head service was last heard, so this may be out of date"))
+    return Why(
+        subject=subject,
+        about="job",
+        state=group.state,
+        timeline=timeline,
+        tried=[_attempt(each) for node in state.nodes.values() for each in node.machines],
+        set_aside=_back_offs(state, group.pools, now),
+        reason=booting(fold(names), group.pools, group.usual_boot_seconds) if names else group.reason,
+        scheduler_reason=group.scheduler_reason,
+    )
+
+
+def _no_such_job(job: str, head: Head, queue: JobQueue, is_slurm: bool) -> str:
+    if is_slurm:
+        return (
+            f"At {clock(queue.as_of)}, the head service named no job {job}. It may have ended, be newer than that, or "
+            f"be in another partition. Where `squeue` works, `nodetide why {job}` asks Slurm itself."
         )
-    if reason is None:
-        raise NotFound(
-            f"At {clock(head.heard_at)}, nothing that nodetide knows of held job {job} up. It may have nodes coming, "
-            "have started, or be one of too many to list: `nodetide cluster show` gives each cause."
-        )
-    return Why(subject=str(job), about="job", state="waiting", timeline=[], tried=[], set_aside=[], reason=reason)
+    return (
+        f"At {clock(head.heard_at)}, nothing that nodetide knows of held job {job} up. It may have nodes coming, "
+        "have started, or be one of too many to list: `nodetide cluster show` gives each cause."
+    )
 
 
 def _about_node(records: ClusterRecords, state: State, name: str) -> Why:

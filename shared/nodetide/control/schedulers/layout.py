@@ -12,6 +12,7 @@ from nodetide.core.slurm.hardware import cpus_in, gpus_in
 from nodetide.model.api.layout import Layout
 from nodetide.model.config.setup import Setup
 from nodetide.model.config.slurm_options import spelt_settings
+from nodetide.model.config.values import DEFAULT_CURRENCY
 from nodetide.model.errors import BadInput
 from nodetide.model.hostlist import expand
 from nodetide.model.names import pool_of
@@ -22,10 +23,15 @@ from nodetide.model.slurm_syntax import Settings, lines_in
 def layout_of(records: ClusterRecords) -> Layout:
     state, no_setup = records.state(), dict(Setup())
     spec = state.cluster.spec
-    pools = {name: pool.model_copy(update=no_setup) for name, pool in spec.pools.items()}
+    # Earlier head services refuse these keys. Slurm's lines need only the highest `min`.
+    no_money = {"budgets": [], "currency": DEFAULT_CURRENCY}
+    pools = {
+        name: pool.model_copy(update=no_setup | {"schedule": [], "min": pool.highest_min})
+        for name, pool in spec.pools.items()
+    }
     occupied = {node for pool in state.ledger.pools.values() for node in pool.occupied}
     return Layout(
-        spec=spec.model_copy(update=no_setup | {"pools": pools}),
+        spec=spec.model_copy(update=no_setup | no_money | {"pools": pools}),
         sizes=state.cluster.sizes,
         surplus={node for node in occupied if not spec.defines(node)},
         revision=state.cluster.revision,

@@ -2,20 +2,23 @@
 
 from collections import defaultdict
 from collections.abc import Iterator, Sequence
+from dataclasses import replace
 from datetime import datetime, timedelta
 
 from nodetide.control.admin.orphans import Orphanage
 from nodetide.control.context import Context
 from nodetide.control.engine.executor import Executor
+from nodetide.control.engine.index import current_index
 from nodetide.control.engine.store import ClusterRecords
 from nodetide.control.schedulers.polled_nodes import polled_nodes
 from nodetide.control.triggers.events import asked_by, scale_up_in
 from nodetide.core.decide import decide
-from nodetide.core.facts import Borrowed
+from nodetide.core.facts import MAX_NODES_PER_FACT, Asked, Borrowed
 from nodetide.core.machines.leftovers import recent_orphans
 from nodetide.core.recovery.restore import awaits_adoption
 from nodetide.core.schedulers.lending import recall_deadline
 from nodetide.core.schedulers.machine_views import machine_view
+from nodetide.core.schedulers.warm_machines import may_take_warm_machines
 from nodetide.core.state import State
 from nodetide.model.api.head_views import Holding, MachineView, Planned, Progress, Recall
 from nodetide.model.hostlist import in_order
@@ -40,7 +43,7 @@ def ask(context: Context, cluster: str, document: object, dry_run: bool) -> Prog
         outcome = decide(state, fact, now)
         request, ledger = outcome.request or state.request, outcome.ledger or state.ledger
     else:
-        executor.tell(fact)
+        executor.tell(replace(fact, nodes=_warm_nodes(executor.records, fact)))
         request, ledger = executor.records.request(fact.request), executor.records.state().ledger
         executor.hand_over(fact.request)
     assert request is not None
@@ -86,6 +89,16 @@ def recalls(records: ClusterRecords, holdings: Sequence[Holding]) -> list[Recall
     unaccounted = [recall.node for recall in recalled if recall.is_lost and not _is_on_record(state, recall)]
     spared = _maybe_on_orphans(records, state, {name: held.get(name, set()) for name in unaccounted})
     return [recall for recall in recalled if recall.node not in spared]
+
+
+def _warm_nodes(records: ClusterRecords, fact: Asked) -> list[str]:
+    spec = records.cluster().spec
+    pool = spec.pools.get(fact.pool or "")
+    if not (spec.head_borrows and pool and pool.highest_min and may_take_warm_machines(fact)):
+        return []
+    # A machine that is on loan counts as busy.
+    idle = (name for name in current_index(records).having("idle") if pool_of(spec.name, name) == fact.pool)
+    return in_order(idle)[:MAX_NODES_PER_FACT]
 
 
 def _maybe_on_orphans(records: ClusterRecords, state: State, held: dict[str, set[str | None]]) -> set[str]:

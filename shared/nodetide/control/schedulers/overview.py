@@ -9,6 +9,7 @@ from nodetide.control.schedulers.polled_nodes import polled_nodes
 from nodetide.core.capacity.admission import free_slots, limits_left
 from nodetide.core.capacity.back_off import obstacle
 from nodetide.core.capacity.offerings import offerings_of, price_of, shares_of
+from nodetide.core.capacity.schedule import min_at
 from nodetide.core.schedulers.machine_views import machine_view
 from nodetide.core.state import State
 from nodetide.model.api.head_views import Allowance, Overview, PoolOffer, SizeOffer
@@ -27,6 +28,7 @@ def overview(records: ClusterRecords, with_machines: bool) -> Overview:
         views[name] = [machine_view(spec, each) for each in node.machines if each.state is not MachineState.GONE]
     return Overview(
         pools=[_pool_offer(state, name, now) for name in spec.pools],
+        revision=state.cluster.revision,
         known_pools=sorted(state.known_pools),
         limits=_allowance(spec.limits, Ledger()),
         left=_allowance(spec.limits, state.ledger),
@@ -44,7 +46,7 @@ def _pool_offer(state: State, name: str, now: datetime) -> PoolOffer:
     return PoolOffer(
         name=name,
         has_slots=pool.has_slots,
-        min=0 if state.cluster.deleting else pool.min,
+        min=0 if state.cluster.deleting else min_at(pool, now),
         max=pool.max,
         free=0 if state.cluster.deleting else max(free_slots(state.cluster.spec, state.ledger, name), 0),
         idle_seconds=pool.idle_timeout.total_seconds(),

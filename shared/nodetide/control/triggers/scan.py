@@ -1,5 +1,6 @@
 """The one reading of every node's row. It repairs what is kept beside them, counts usage, and clears things away."""
 
+import logging
 from collections.abc import Sequence
 from dataclasses import replace
 from datetime import timedelta
@@ -13,12 +14,16 @@ from nodetide.control.engine.hosts import StoredHosts
 from nodetide.control.engine.index import Worklist, stored_index
 from nodetide.control.engine.ledger_check import correct_ledger
 from nodetide.control.engine.retention import remove_if_empty, remove_old_requests, remove_spent_nodes
+from nodetide.control.jobs.budgets import enforce_budgets
 from nodetide.control.reports.history import archive
 from nodetide.control.reports.summary import keep_summary
 from nodetide.core import facts
+from nodetide.model.errors import OperationFailed
 from nodetide.model.records.hosts import hosts_of
 from nodetide.model.records.nodes import MachineState
 from nodetide.model.records.requests import Request
+
+log = logging.getLogger(__name__)
 
 _LONGEST_WAIT_FOR_SUMMARY = timedelta(minutes=10)
 _REQUESTS_PRUNED_EVERY = timedelta(hours=1)
@@ -43,6 +48,11 @@ class FullScan:
         alive = [node.name for node in state.nodes.values() if node.machines or node.search or node.awaits_successor]
         worklist.nodes |= worklist.free_among(alive)
         count_new_prices(executor, alive, revision)
+        try:
+            enforce_budgets(executor, is_scan=True)
+        except OperationFailed as error:
+            # Scaling must go on.
+            log.warning("The budgets of %s could not be counted: %s", records.name, error)
 
     def clean_up(self, seen: Observed) -> bool:
         """Returns whether that removed the cluster."""

@@ -81,7 +81,7 @@ def _work_through(executor: Executor, worklist: Worklist, work: WorkMessage) -> 
     running = records.running_requests()
     scan = FullScan(executor, worklist, running) if worklist.is_scan else None
     records.state(worklist.nodes)
-    worklist.add(freed(records.state(), worklist.index(), running))
+    worklist.add(freed(records.state(), worklist.index(), running, now()))
 
     seen = observe(executor, worklist, must_list=worklist.by_timer or bool(work.watch))
     keys = [request.key for request in running]

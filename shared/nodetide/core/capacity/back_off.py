@@ -31,8 +31,8 @@ def covering(view: Draft | State, pool: str, offering: Offering) -> list[BackOff
 
 def obstacle(view: Draft | State, pool: str, offering: Offering, now: datetime, since: datetime) -> BackOff | None:
     """What rules the offering out, for a node that has been trying `since` then."""
-    if view.ledger.pause:
-        return BackOff(scope=Scope(), reason=view.ledger.pause, failed_at=now, until=now + LONGEST_HOLD)
+    if reason := view.ledger.why_none_starts:
+        return BackOff(scope=Scope(), reason=reason, failed_at=now, until=now + LONGEST_HOLD)
     found = [entry for entry in covering(view, pool, offering) if now < entry.until or entry.failed_at >= since]
     return max(found, key=lambda entry: entry.until, default=None)
 

@@ -170,7 +170,7 @@ def _for_other_minimums(draft: Draft, bound: _Bound, pools: Collection[str]) -> 
 def _beyond_minimums(draft: Draft, whole: Mapping[str, int]) -> Counter[str] | None:
     """The job's further nodes, once only the pools' minimums are up. Those may run on larger sizes than they need."""
     taken = {pool: taken_nodes(draft.ledger, pool) for pool in draft.spec.pools.keys() | draft.ledger.pools.keys()}
-    kept = {name for pool in draft.spec.pools for name in kept_nodes(draft.spec, pool)}
+    kept = {name for pool in draft.spec.pools for name in kept_nodes(draft.spec, pool, draft.now)}
     if not kept.issuperset(set[str]().union(*taken.values())) or any(p.draining for p in draft.ledger.pools.values()):
         return None
     return Counter(whole) - Counter({pool: len(names) for pool, names in taken.items()})

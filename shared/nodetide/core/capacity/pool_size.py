@@ -6,7 +6,9 @@ from itertools import islice
 
 from nodetide.core.capacity.admission import free_slots, taken_nodes
 from nodetide.core.capacity.back_off import pool_obstacle
+from nodetide.core.capacity.schedule import min_at
 from nodetide.core.facts import Asked, Surplus
+from nodetide.core.schedulers.warm_machines import warm_environment
 from nodetide.core.state import State
 from nodetide.model.config.cluster import ClusterSpec
 from nodetide.model.names import number_of
@@ -14,9 +16,9 @@ from nodetide.model.records.cluster import Head
 from nodetide.model.records.ledger import Ledger
 
 
-def kept_nodes(spec: ClusterSpec, pool: str) -> list[str]:
+def kept_nodes(spec: ClusterSpec, pool: str, now: datetime) -> list[str]:
     """Where the head decides, the minimum is these names, which the scheduler is told never to suspend."""
-    return list(islice(spec.node_names(pool), spec.pools[pool].min))
+    return list(islice(spec.node_names(pool), min_at(spec.pools[pool], now)))
 
 
 def unknown_to_slurm(spec: ClusterSpec, head: Head | None, pool: str) -> set[str]:
@@ -25,17 +27,17 @@ def unknown_to_slurm(spec: ClusterSpec, head: Head | None, pool: str) -> set[str
     return set(spec.node_names(pool)) - conf.nodes if conf else set()
 
 
-def shortfall(spec: ClusterSpec, ledger: Ledger, head: Head | None, pool: str) -> int:
+def shortfall(spec: ClusterSpec, ledger: Ledger, head: Head | None, pool: str, now: datetime) -> int:
     if spec.head_decides:
         barred = ledger.quarantined | (head.unavailable if head else set())
-        wanted, conf = set(kept_nodes(spec, pool)), head.slurm_conf if head else None
+        wanted, conf = set(kept_nodes(spec, pool, now)), head.slurm_conf if head else None
         if conf:
             # Slurm would suspend any other again as soon as it had idled.
             wanted &= conf.nodes if conf.kept is None else conf.nodes & conf.kept
         return len(wanted - taken_nodes(ledger, pool) - barred)
     limits, counts, free = spec.pools[pool], ledger.of_pool(pool), free_slots(spec, ledger, pool)
     staying = limits.max - free - len(counts.draining) - counts.extra_draining
-    return max(min(limits.min - staying, free), 0) if free >= limits.fewest_slots else 0
+    return max(min(min_at(limits, now) - staying, free), 0) if free >= limits.fewest_slots else 0
 
 
 def top_ups(state: State, now: datetime) -> Iterator[Asked]:
@@ -45,9 +47,13 @@ def top_ups(state: State, now: datetime) -> Iterator[Asked]:
         return
     for pool in spec.pools:
         pause = state.ledger.of_pool(pool).no_top_up_before
-        is_due = (pause is None or now >= pause) and shortfall(spec, state.ledger, state.head, pool)
+        is_due = (pause is None or now >= pause) and shortfall(spec, state.ledger, state.head, pool, now)
         if is_due and not pool_obstacle(state, pool, now):
-            yield Asked(id=f"min-{pool}-{now:%Y%m%dT%H%M%S.%f}", at=now, origin="min", pool=pool)
+            name, environment = (
+                f"min-{pool}-{now:%Y%m%dT%H%M%S.%f}",
+                warm_environment(pool) if spec.head_borrows else {},
+            )
+            yield Asked(id=name, at=now, origin="min", pool=pool, environment=environment)
 
 
 def surplus(state: State) -> Surplus:

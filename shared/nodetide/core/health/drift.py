@@ -83,7 +83,7 @@ def on_hashes_missing(draft: Draft, fact: HashesMissing) -> None:
 
 def successors(state: State, now: datetime) -> Iterator[Asked]:
     """A repair borrows the time of the node's last event, so that any later one outranks it."""
-    for node in () if state.ledger.pause else state.nodes.values():
+    for node in () if state.ledger.why_none_starts else state.nodes.values():
         if node.awaits_successor and node.machine is None and not node.wanted:
             at = node.as_of or now
             yield Asked(id=f"replace-{node.last_vm}", at=at, origin="repair", names=frozenset([node.name]))
@@ -180,7 +180,7 @@ def _count_in_between(state: State, pool: str, in_between: Set[str], now: dateti
     names |= {name for name in in_between if pool_of(state.cluster.spec.name, name) == pool}
     if state.cluster.spec.pools[pool].drain_outdated:
         names |= state.ledger.pools[pool].draining
-    return len(names) + shortfall(state.cluster.spec, state.ledger, state.head, pool)
+    return len(names) + shortfall(state.cluster.spec, state.ledger, state.head, pool, now)
 
 
 def _without_price(offering: Offering) -> tuple[object, ...]:

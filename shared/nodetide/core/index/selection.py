@@ -2,11 +2,13 @@
 
 from collections import defaultdict
 from collections.abc import Iterable, Iterator, Sequence
+from datetime import datetime
 
+from nodetide.core.capacity.schedule import min_at
 from nodetide.core.state import State
 from nodetide.model.hostlist import in_order
 from nodetide.model.messages.events import NodeHealth
-from nodetide.model.names import node_of, pool_of
+from nodetide.model.names import node_of, number_of, pool_of
 from nodetide.model.records.index import Label, NodeIndex
 from nodetide.model.records.ledger import Ledger
 from nodetide.model.records.requests import Request
@@ -27,15 +29,18 @@ def held_by(running: Iterable[Request]) -> set[str]:
     return set[str]().union(*(request.starting | request.ready for request in running))
 
 
-def freed(state: State, index: NodeIndex, running: Sequence[Request]) -> Iterator[str]:
-    """By what has happened to other nodes, or to the ledger."""
+def freed(state: State, index: NodeIndex, running: Sequence[Request], now: datetime) -> Iterator[str]:
+    """By what has happened to other nodes, to the ledger, or to a pool's `min`."""
     spec, ledger = state.cluster.spec, state.ledger
     yield from (node_of(entry.probe) for entry in ledger.set_aside if entry.probe)
-    if not ledger.pause:
+    if not ledger.why_none_starts:
         yield from index.having(Label.AWAITS_SUCCESSOR)
     if overdue := index.having(Label.IDLE_TOO_LONG):
         for pool, names in by_pool(state, overdue - held_by(running)).items():
-            if pool in spec.pools and (spare := ledger.of_pool(pool).in_service - spec.pools[pool].min) > 0:
+            least = min_at(spec.pools[pool], now) if pool in spec.pools else 0
+            if spec.head_decides:
+                yield from (name for name in names if number_of(name) > least)
+            elif (spare := ledger.of_pool(pool).in_service - least) > 0:
                 yield from names[: max(spare, SAMPLE)]
 
 

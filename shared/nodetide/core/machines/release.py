@@ -69,7 +69,9 @@ def replace(draft: Draft, node: Node, reason: Reason | None, ask_again: bool) ->
     release(draft, node, reason)
     if ask_again and not is_lent and not draft.spec.head_decides and draft.spec.defines(node.name):
         # While a job keeps this one, the minimum has another node take its place.
-        node.awaits_successor = node.machine is None or not shortfall(draft.spec, draft.ledger, None, node.pool)
+        node.awaits_successor = node.machine is None or not shortfall(
+            draft.spec, draft.ledger, None, node.pool, draft.now
+        )
 
 
 def wind_down(draft: Draft, node: Node) -> None:

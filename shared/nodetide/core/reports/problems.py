@@ -90,6 +90,8 @@ def outlook_of(state: State, summary: Summary, name: str, now: datetime) -> str:
     unknown = len(unknown_to_slurm(state.cluster.spec, state.head, name) - taken_nodes(state.ledger, name))
     if state.cluster.deleting or state.ledger.pause:
         outlook = "no node starts: the cluster is " + ("being deleted" if state.cluster.deleting else "paused")
+    elif state.ledger.over_budget:
+        outlook = "no node starts: the cluster's budget is used up"
     elif awaits_adoption(state.ledger, now):
         outlook = "no node starts until the VMs of the restored table have been adopted"
     elif entry := pool_obstacle(state, name, now):

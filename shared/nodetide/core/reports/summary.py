@@ -7,13 +7,14 @@ from datetime import datetime
 from nodetide.core import reasons
 from nodetide.core.capacity.quotas import vm_counts
 from nodetide.core.reports.alarms import alarms
-from nodetide.core.reports.usage import HOUR, Kind, billed_since, floor, has_jobs, kind_of, late_prices, meter, tariffs
+from nodetide.core.reports.usage import HOUR, billed_since, floor, has_jobs, kind_of, late_prices, meter, tariffs
 from nodetide.core.state import State
 from nodetide.model.hostlist import fold
 from nodetide.model.messages.events import OutOfService
 from nodetide.model.names import pool_of
 from nodetide.model.reasons import Reason
 from nodetide.model.records.index import Label, NodeIndex
+from nodetide.model.records.jobs import Kind
 from nodetide.model.records.nodes import MachineState as S
 from nodetide.model.records.nodes import Node
 from nodetide.model.records.summary import CONDITIONS, Billed, Condition, Hour, Nodes, Summary, Trouble
@@ -33,6 +34,7 @@ def summarise(state: State, before: Summary | None, now: datetime) -> tuple[Summ
     deleting = Counter(kind_of(machine) for machine in machines if machine.state is S.DELETING)
     summary = Summary(
         uid=state.cluster.uid,
+        currency=state.cluster.spec.currency,
         taken_at=now,
         rows=len(state.nodes),
         pools=_by_condition(state, _conditions_of(state), out_of_service(state)),

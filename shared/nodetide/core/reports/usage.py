@@ -7,6 +7,7 @@ from typing import NamedTuple
 
 from nodetide.model.api.status import Amount
 from nodetide.model.config.cluster import ClusterSpec
+from nodetide.model.records.jobs import Kind
 from nodetide.model.records.nodes import Machine, Node
 from nodetide.model.records.nodes import MachineState as S
 from nodetide.model.records.summary import PHASES, Hour, Phase, Tariff, Usage
@@ -17,8 +18,6 @@ _MOST_AT_ONCE = timedelta(hours=48)
 # A machine keeps its stretches with jobs until a scan has come by. One that it drops sooner counts as idle time.
 _UNMETERED_FOR, _MOST_UNMETERED = timedelta(minutes=7), 40
 
-Kind = tuple[str, str, str]
-
 
 class Stretch(NamedTuple):
     phase: Phase
@@ -26,6 +25,14 @@ class Stretch(NamedTuple):
     end: datetime
     # -1 takes time with jobs out of the idle time around it.
     sign: int = 1
+
+
+class Metered(NamedTuple):
+    usage: Usage
+    phase: Phase
+    # Of the first of these minutes, which lie within one hour.
+    start: datetime
+    seconds: list[float]
 
 
 def clock_jobs(node: Node, now: datetime) -> None:
@@ -129,12 +136,17 @@ def floor(time: datetime, step: timedelta) -> datetime:
     return time - timedelta(microseconds=time.microsecond, seconds=int(time.timestamp()) % step.total_seconds())
 
 
-def amount_of(parts: Iterable[tuple[float, float | None]]) -> Amount:
+def ceiling(time: datetime, step: timedelta) -> datetime:
+    return time if time == floor(time, step) else floor(time, step) + step
+
+
+def amount_of(parts: Iterable[tuple[float, float | None]], currency: str | None = None) -> Amount:
     """Each part is a quantity and its price. Nothing is known to cost nothing."""
     used = [(quantity, price) for quantity, price in parts if quantity]
     known = [quantity * price for quantity, price in used if price is not None]
     money = round(sum(known), 6)
-    return Amount(total=money if len(known) == len(used) else None, at_least=money if known or not used else None)
+    total, at_least = money if len(known) == len(used) else None, money if known or not used else None
+    return Amount(total=total, at_least=at_least, currency=currency)
 
 
 def listing_of(tariff: Tariff) -> Kind:

@@ -14,6 +14,7 @@ from nodetide.core.facts import Asked
 from nodetide.core.requests.outcome import fall_short, finish_if_settled
 from nodetide.core.requests.shares import fill
 from nodetide.core.schedulers.name_reuse import resting
+from nodetide.core.schedulers.warm_machines import take_warm_machines
 from nodetide.core.state import Draft
 from nodetide.model.config.setup import MAX_TAGS
 from nodetide.model.hostlist import in_order
@@ -29,7 +30,7 @@ WAITING_ALLOWANCE = timedelta(minutes=5)
 def on_asked(draft: Draft, fact: Asked) -> None:
     count = len(fact.names) or fact.count
     if fact.origin == "min" and fact.pool in draft.spec.pools:
-        count = shortfall(draft.spec, draft.ledger, draft.head, fact.pool)
+        count = shortfall(draft.spec, draft.ledger, draft.head, fact.pool, draft.now)
     if draft.request is not None or not count:
         return
     pools = {fact.pool} if fact.pool else {pool_of(draft.spec.name, name) for name in fact.names}
@@ -59,6 +60,7 @@ def on_asked(draft: Draft, fact: Asked) -> None:
     elif fact.pool is None:
         _admit_by_name(draft, request, fact.names)
     elif fact.pool in draft.spec.pools:
+        take_warm_machines(draft, request, fact)
         admit_by_count(draft, request, fact.pool)
     else:
         fall_short(request, reasons.unknown_pool(draft.spec, fact.pool))
@@ -90,20 +92,21 @@ def _admit_by_name(draft: Draft, request: Request, names: frozenset[str]) -> Non
 
 def admit_by_count(draft: Draft, request: Request, pool: str) -> None:
     free, spec = _free_names(draft, request, pool), draft.spec.pools[pool]
-    is_within_max = request.asked <= free_slots(draft.spec, draft.ledger, pool)
+    wanted = request.asked - (0 if request.terms.mixed else len(request.starting))
+    is_within_max = wanted <= free_slots(draft.spec, draft.ledger, pool)
     full = reasons.pool_full(pool, spec.max, spec.has_slots)
     if request.terms.mixed:
         refusal = fill(draft, request, pool, free)
     else:
-        taken, names, search = taken_nodes(draft.ledger, pool), list(islice(free, request.asked)), search_for(request)
+        taken, names, search = taken_nodes(draft.ledger, pool), list(islice(free, wanted)), search_for(request)
         if request.all_or_nothing:
             # Past the pool's max there are no names left, and the reason is to be about all that were asked for.
             lacking = [] if is_within_max else [f"{pool}/{number}" for number in range(len(names), request.asked)]
             refusal = admit_together(draft, {pool: names + lacking}, search)
         else:
-            refusal = admit(draft, pool, names, search)
+            refusal = admit(draft, pool, names, search) if wanted else None
         request.queued = set(taken_nodes(draft.ledger, pool) - taken)
-        if len(request.queued) < request.asked:
+        if len(request.queued) < wanted:
             refusal = refusal or full
     if refusal == full and is_within_max and draft.head:
         barred = {name for name in draft.head.unavailable if pool_of(draft.spec.name, name) == pool}

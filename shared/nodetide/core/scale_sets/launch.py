@@ -176,7 +176,7 @@ def _absent(draft: Draft, found: ScaleSet, seen: SetObservation, is_wanted: bool
     elif may_call(found, seen.asked_at):
         found.open_leases = [lease for lease in found.open_leases if seen.asked_at < lease + LEASE_MARGIN]
         # With If-None-Match, at most one of the calls takes effect.
-        if is_wanted and found.batch.pool in draft.spec.pools and not draft.ledger.pause:
+        if is_wanted and found.batch.pool in draft.spec.pools and not draft.ledger.why_none_starts:
             _call(draft, found)
         elif not found.open_leases:
             found.state, found.reason = "closed", None

@@ -3,9 +3,9 @@
 import difflib
 from collections.abc import Collection, Iterator, Mapping, Sequence
 from dataclasses import dataclass, field
+from itertools import islice
 from typing import NamedTuple
 
-from nodetide.core.capacity.pool_size import kept_nodes
 from nodetide.core.slurm import hardware
 from nodetide.model.config.cluster import ClusterSpec, Pool
 from nodetide.model.config.slurm_options import is_yes
@@ -114,7 +114,8 @@ def resume_timeout(pool: Pool) -> int:
 
 
 def never_suspended(spec: ClusterSpec) -> list[str]:
-    return [node for pool in spec.pools for node in kept_nodes(spec, pool)]
+    """Also those that only a schedule keeps, so that the lines need not follow the clock. We release those."""
+    return [node for name, pool in spec.pools.items() for node in islice(spec.node_names(name), pool.highest_min)]
 
 
 def fabrics_of(spec: ClusterSpec, has_details: bool) -> list[str]:

@@ -9,7 +9,8 @@ from nodetide.head.programs import run_program
 
 class Commands:
     def output(self, *command: str) -> bytes:
-        return run_program(command, os.environ | {"SGE_SINGLE_LINE": "1", "LC_ALL": "C"}, "Grid Engine", "sge_qmaster")
+        variables = {"SGE_SINGLE_LINE": "1", "LC_ALL": "C", "TZ": "UTC0"}
+        return run_program(command, os.environ | variables, "Grid Engine", "sge_qmaster")
 
     def qconf(self, *arguments: str) -> str:
         return self.output("qconf", *arguments).decode(errors="replace").replace("\\\n", " ")

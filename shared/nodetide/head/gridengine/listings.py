@@ -3,16 +3,19 @@
 import io
 import re
 from collections import defaultdict
-from collections.abc import Iterator
+from collections.abc import Iterator, Sequence
 from dataclasses import dataclass, field
 from typing import NamedTuple
 from xml.etree.ElementTree import Element, ParseError, iterparse
 
 from nodetide.head.gridengine.commands import Commands
+from nodetide.head.jobs.shares import owner_name
 from nodetide.model.errors import OperationFailed
+from nodetide.model.reasons import Reason
 
 # Grid Engine passes these on from a job's name, and XML forbids them. One user's job must not blind the service.
 _NOT_FOR_XML = bytes([*range(9), 11, 12, *range(14, 32), *range(128, 256)])
+JOBS_PER_CALL = 500
 _OPEN_END = 9_999_999
 _TASKS = re.compile(r"(\d+)(?:-(\d+)(?::(\d+))?)?")
 
@@ -50,6 +53,16 @@ class Jobs:
     held: list[int] = field(default_factory=list)
     in_error: list[int] = field(default_factory=list)
     by_host: dict[str, list[Running]] = field(default_factory=lambda: defaultdict(list))
+    # Of each running job, by its id, in UTC.
+    start_times: dict[str, str] = field(default_factory=dict)
+    # Those that wait for the start time that a used-up budget gave them. They are not among the held ones.
+    over_budget: dict[Reason, list[int]] = field(default_factory=dict)
+
+
+class Details(NamedTuple):
+    account: str
+    # A Unix time, or 0.
+    not_before: int
 
 
 class Instance(NamedTuple):
@@ -100,7 +113,9 @@ def read_jobs(commands: Commands) -> Jobs:
     for job in every:
         number, state, tasks = _number(job), job.findtext("state") or "", job.findtext("tasks")
         if host := (job.findtext("queue_name") or "").partition("@")[2]:
-            jobs.by_host[short(host)].append(Running(f"{number}.{tasks}" if tasks else str(number), _asks(job)))
+            name = f"{number}.{tasks}" if tasks else str(number)
+            jobs.by_host[short(host)].append(Running(name, _asks(job)))
+            jobs.start_times.setdefault(name, job.findtext("JAT_start_time") or "")
         elif "E" in state:
             jobs.in_error.append(number)
         elif "h" in state or number in not_yet:
@@ -111,6 +126,24 @@ def read_jobs(commands: Commands) -> Jobs:
             waiting.jobs.append(number)
             waiting.count += _count(tasks) if tasks else 1
     return jobs
+
+
+def read_details(commands: Commands, numbers: Sequence[int]) -> dict[int, Details]:
+    """Leaves out the jobs that have ended."""
+    found = {}
+    for start in range(0, len(numbers), JOBS_PER_CALL):
+        output = commands.output("qstat", "-xml", "-j", ",".join(map(str, numbers[start : start + JOBS_PER_CALL])))
+        # The list of unknown jobs is not well-formed.
+        for job in () if b"<unknown_jobs" in output[:500] else _elements_in(output, "djob_info", "qstat -j"):
+            for each in job:
+                account = account_of(each.findtext("JB_account") or "", each.findtext("JB_project") or "")
+                found[_number(each)] = Details(account, int(each.findtext("JB_execution_time") or 0))
+    return found
+
+
+def account_of(account: str, project: str) -> str:
+    """That of `qsub -A`, or else the project. These are Grid Engine's words for none."""
+    return owner_name(account if account not in ("", "sge") else "" if project == "NONE" else project)
 
 
 def read_hosts(commands: Commands) -> dict[str, ExecHost]:
@@ -145,7 +178,10 @@ def _elements_in(output: bytes, tag: str, program: str) -> Iterator[Element]:
     except ParseError as error:
         raise OperationFailed(f"The output of {program} is cut off or unreadable: {error}.") from None
     # Some failures are a document of their own, with exit code 0.
-    if element is None or element.tag != {"qstat": "job_info", "qhost": "qhost"}[program]:
+    if (
+        element is None
+        or element.tag != {"qstat": "job_info", "qstat -j": "detailed_job_info", "qhost": "qhost"}[program]
+    ):
         raise OperationFailed(f"{program} gave no list. Is sge_qmaster running?")
 
 

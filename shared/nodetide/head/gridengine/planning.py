@@ -37,6 +37,12 @@ class Look:
         """By node: those that are not on their way out."""
         return {machine.node: machine for machine in self.overview.machines if machine.phase != "leaving"}
 
+    @cached_property
+    def matcher(self) -> Matcher:
+        """For the cluster's own pools."""
+        pools = (pool for pool in self.overview.pools if not trouble_with(pool, self.configuration))
+        return Matcher(self.configuration, [place_of(self.cluster, pool, self.configuration) for pool in pools])
+
     def is_ours(self, host: str) -> bool:
         return pool_of(self.cluster, host) in self.overview.known_pools
 
@@ -76,6 +82,8 @@ class Planner:
             if index in packing.unmet:
                 found.add(packing.unmet[index], look.jobs.waiting[asks].jobs)
         stalls.keep_only(look.jobs.waiting)
+        for reason, jobs in look.jobs.over_budget.items():
+            found.add(reason, jobs)
         found.add(unmet.HELD, look.jobs.held)
         found.add(unmet.IN_ERROR, look.jobs.in_error)
         named = {node for node in idle_since if any(matches(pattern, node) for pattern in pinned)}

@@ -56,8 +56,9 @@ class GridEngine:
         commands: Commands,
         write_names: Callable[[], None],
         stamp: Callable[[], datetime],
+        follow_money: Callable[[Look], Look] = lambda look: look,
     ) -> None:
-        self._stamp = stamp
+        self._stamp, self._follow_money = stamp, follow_money
         self._cluster, self._wire, self._commands, self._write_names = cluster, wire, commands, write_names
         self._hosts = ExecHosts(commands)
         self._membership, self._stalls, self._shut = Membership(self._hosts, file), Stalls(), ShutPools()
@@ -77,6 +78,7 @@ class GridEngine:
         reading = time.monotonic() - started
         members = {(name, *host.queues) for name, host in hosts.items()}
         look = Look(self._cluster, overview, self._configure(overview, jobs, members, now), hosts, jobs, now)
+        look = self._follow_money(look)
 
         self._bury_the_dead(look)
         if vms := self._membership.add_hosts(look):

@@ -18,7 +18,9 @@ def take_holds(memory: Memory, reply: Reply, now: datetime, stamp: datetime) -> 
         memory.holds, memory.holds_basis = [], reply.basis
     for hold in reply.holds:
         until = now + timedelta(seconds=hold.seconds)
-        memory.holds.append(Held(pool=hold.pool, nodes=hold.nodes, until=until, cause=cause_of(hold.reason)))
+        memory.holds.append(
+            Held(pool=hold.pool, nodes=hold.nodes, until=until, cause=cause_of(hold.reason), reason=hold.reason)
+        )
 
 
 def hold_on(memory: Memory, cluster: str, node: str, now: datetime) -> Held | None:

@@ -8,6 +8,7 @@ from pydantic import BaseModel
 
 from nodetide.head.state_file import StateFile
 from nodetide.model.hostlist import Hosts
+from nodetide.model.reasons import Reason
 
 
 class Binding(BaseModel):
@@ -20,6 +21,7 @@ class Held(BaseModel):
     nodes: Hosts
     until: datetime
     cause: str
+    reason: Reason | None = None
 
 
 class Requeueable(BaseModel):
@@ -63,6 +65,8 @@ class Memory(BaseModel):
     requeued: dict[str, datetime] = {}
     requeueable: dict[str, Requeueable] = {}
     deferred: dict[str, Deferred] = {}
+    # How long each pool's last nodes took to start.
+    boot_seconds: dict[str, list[int]] = {}
 
     def jobs(self) -> set[str]:
         return {*self.requeued, *self.requeueable, *self.deferred}

@@ -22,6 +22,15 @@ has_cold_node() {
     return 1
 }
 
+# The service lists the owners whose budget is used up, and takes such a job back while it waits here.
+is_over_budget() {
+    local owner account=${SLURM_JOB_ACCOUNT,,}
+    while IFS= read -r owner; do
+        case $owner in all | "user $SLURM_JOB_USER" | "account ${account:-(none)}") return 0 ;; esac
+    done <"$1/over-budget"
+    return 1
+}
+
 # Each waiting job has one of the service's pipes. With none free, the job is left to Slurm's check.
 wait_for_nodes() {
     local pipe longest silence
@@ -41,7 +50,9 @@ wait_for_nodes() {
 }
 
 for folder in "$heads"/*/prolog; do
-    has_cold_node "$folder" && wait_for_nodes "$folder"
+    if has_cold_node "$folder" || is_over_budget "$folder"; then
+        wait_for_nodes "$folder"
+    fi
     # The service let Slurm requeue this --no-requeue job while its nodes booted, and was not there to end that.
     if [[ -e $folder/no-requeue/$SLURM_JOB_ID ]] && read -r job <"$folder/no-requeue/$SLURM_JOB_ID"; then
         export "${for_scontrol[@]}"

@@ -10,6 +10,7 @@ from typing import Protocol
 from nodetide.head.home import head_folder, private_folder, write_atomically
 from nodetide.head.slurm.commands import Job
 from nodetide.head.slurm.nodes import SlurmNode
+from nodetide.model.api.jobs import ExhaustedBudget
 
 # Each costs the head a sleeping shell, and the controller two threads.
 MOST_WAITING = 100
@@ -75,6 +76,13 @@ class PrologFiles:
             states = "".join("01"[number in numbers] for number in range(max(numbers, default=0) + 1))
             self._keep(self._cold / f"{stem}-", states)
         self._keep(self.time_limit, str(timeout - _MARGIN if timeout else _NO_LIMIT))
+
+    def publish_budgets(self, exhausted: Collection[ExhaustedBudget]) -> None:
+        """Whose jobs are to wait for the service's word, even on nodes that are up."""
+        owners = (
+            f"account {e.account.lower()}" if e.account else f"user {e.user}" if e.user else "all" for e in exhausted
+        )
+        self._keep(self.time_limit.with_name("over-budget"), "\n".join(owners))
 
     def mark_no_requeue(self, job: Job) -> None:
         (self._marks / job.number).write_text(f"{job.id}\n")

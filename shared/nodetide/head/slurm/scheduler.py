@@ -6,6 +6,7 @@ from collections.abc import Callable, Collection, Iterable, Iterator, Mapping
 from contextlib import contextmanager, suppress
 from dataclasses import replace
 from datetime import UTC, datetime, timedelta
+from functools import partial
 
 from nodetide.head.slurm.addresses import Addresses
 from nodetide.head.slurm.commands import Job, SlurmCommands
@@ -14,17 +15,20 @@ from nodetide.head.slurm.drains import drain_to_restore
 from nodetide.head.slurm.holds import causes_by_partition, hold_on, take_holds
 from nodetide.head.slurm.hooks import GAVE_UP, slurm_reason
 from nodetide.head.slurm.job_list import JobList
-from nodetide.head.slurm.jobs import Loss, Requeues, cause_of, is_a_limit
+from nodetide.head.slurm.jobs import Loss, Requeues, attempt, cause_of, is_a_limit
 from nodetide.head.slurm.memory import Binding, Held, Keeper
 from nodetide.head.slurm.no_requeue import NoRequeue, would_be_lost
 from nodetide.head.slurm.nodes import BACK_IN_SERVICE, SlurmNode
+from nodetide.head.slurm.pool_notes import Findings, findings_of, note_start
 from nodetide.head.slurm.prolog import Prologs
+from nodetide.head.slurm.queue.over_budget import OverBudget
 from nodetide.head.slurm.snapshot import snapshot_of
 from nodetide.head.slurm.timeouts import Timeouts
 from nodetide.model.errors import OperationFailed
 from nodetide.model.hostlist import fold
 from nodetide.model.messages.events import NodeHealth, SlurmConf
 from nodetide.model.messages.replies import Order, Reply
+from nodetide.model.names import pool_of
 
 log = logging.getLogger(__name__)
 
@@ -47,8 +51,10 @@ class Slurm:
         commands: SlurmCommands,
         prologs: Prologs,
         conf_report: Callable[[], SlurmConf | None] = lambda: None,
+        tell: Callable[[Findings], None] = lambda _: None,
+        over_budget: OverBudget | None = None,
     ) -> None:
-        self._conf_report = conf_report
+        self._conf_report, self._tell, self._over_budget = conf_report, tell, over_budget
         self._cluster, self._commands, self._prologs = cluster, commands, prologs
         self._file = file
         self._memory = self._file.memory
@@ -67,6 +73,8 @@ class Slurm:
         self._lead = timedelta()
         self._addresses = Addresses(commands, self._memory)
         self._forced: set[str] = set()
+        # From their first moment, so that their start can be timed.
+        self._seen_starting: set[str] = set()
         # Held back since Slurm was last read. If such a node were woken, it would come up DOWN and stay so.
         self._newly_held: set[str] = set()
 
@@ -90,9 +98,15 @@ class Slurm:
             nodes[name] = replace(nodes[name], has_job=True)
         for name, node in nodes.items():
             if name not in self._nodes or self._nodes[name].phase != node.phase:
+                if node.is_up and name in self._seen_starting and name not in self._forced:
+                    note_start(
+                        self._memory, pool_of(self._cluster, name) or "", (now - self._since[name]).total_seconds()
+                    )
+                is_timed = name in self._nodes and node.phase == "starting"
+                (self._seen_starting.add if is_timed else self._seen_starting.discard)(name)
                 self._since[name], self._first_stamps[name] = now, stamp
         self._nodes, self._looked_at, self._newly_held = nodes, now, set()
-        self._tend_jobs(jobs, in_prolog)
+        self._tend_jobs(jobs, in_prolog, self._stop_over_budget(jobs, in_prolog))
         self._addresses.take_back(nodes)
         self._update((node.name, self._mending(node)) for node in nodes.values())
         self._forced -= self._where(lambda node: node.phase == "off")
@@ -104,6 +118,7 @@ class Slurm:
         self._snapshot.off |= self._memory.machines.keys() - nodes.keys() - _nodes_of(jobs)
         self._snapshot.addressed, self._snapshot.needs = self._addresses.given & nodes.keys(), self._deferred.needs()
         self._snapshot.slurm_conf = conf and conf.model_copy(update={"nodes": frozenset(nodes)})
+        self._tell_findings()
         return self._snapshot, before != (nodes, self._snapshot)
 
     def obey(self, replies: list[Reply]) -> None:
@@ -131,15 +146,45 @@ class Slurm:
             for fit in reply.fits:
                 self._deferred.take(fit, reply.basis or self._looked_at, self._looked_at)
         self._file.save()
+        self._tell_findings()
+
+    def _tell_findings(self) -> None:
+        self._tell(
+            findings_of(self._memory, list(self._snapshot.definitions if self._snapshot else ()), self._looked_at)
+        )
+
+    def _stop_over_budget(self, jobs: list[Job], in_prolog: set[str]) -> set[str]:
+        """Returns the jobs that stay in the prolog for one more look, in case Slurm has not taken them back."""
+        if self._over_budget is None:
+            return set()
+        stops = self._over_budget.jobs_to_stop(jobs, in_prolog, self._starts_for)
+        unprotected = self._no_requeue.allow_requeue([stop.job for stop in stops], in_prolog)
+        for job, cause, start_time in (stop for stop in stops if stop.job.id not in unprotected):
+            self._requeues.announce(job, Loss(cause), self._looked_at)
+            if not job.is_batch:
+                attempt(self._over_budget.cancel, job.leader or job.id)
+            elif attempt(self._commands.requeue, job.leader or job.id):
+                attempt(partial(self._over_budget.defer, start_time=start_time), job.id)
+        withheld = self._over_budget.without_a_vm & self._where(lambda node: node.phase == "starting")
+        if withheld := withheld - self._forced - (_nodes_of(self._jobs()) if withheld else set()):
+            self._take_out(dict.fromkeys(withheld, Loss("No job is left that needs this node.", may_restart=True)))
+        return {stop.job.number for stop in stops}
 
     def _jobs(self) -> list[Job]:
         return self._commands.jobs(self._cluster, self._memory.jobs())
 
-    def _tend_jobs(self, jobs: list[Job], in_prolog: set[str]) -> None:
+    def _starts_for(self, job: Job) -> set[str]:
+        """Its nodes that were off when it was given them."""
+        nodes = (self._nodes[name] for name in job.nodes & self._nodes.keys() - self._addresses.given)
+        since = job.allocated_at or self._looked_at
+        return {n.name for n in nodes if n.phase == "off" or (n.phase == "starting" and self._since[n.name] >= since)}
+
+    def _tend_jobs(self, jobs: list[Job], in_prolog: set[str], stopped: set[str]) -> None:
         cold = self._where(lambda node: not node.is_up)
         waiting = [job for job in jobs if job.awaits_its_nodes and job.number in in_prolog and job.nodes & cold]
+        waiting = [job for job in waiting if job.number not in stopped]
         self._no_requeue.restore(jobs, but={job.id for job in waiting})
-        self._prologs.let_go(in_prolog - {job.number for job in waiting})
+        self._prologs.let_go(in_prolog - {job.number for job in waiting} - stopped)
         self._prologs.publish(self._nodes, self._timeouts.prolog)
         # Slurm ends it by itself if a node times out, or is refused when it registers.
         self._no_requeue.allow_requeue(waiting, in_prolog)

@@ -44,6 +44,8 @@ def provision(purpose: str) -> None:
             install_from_conda_forge(BICEP, tools.bicep, venv)
         for other in others:
             other.result()
+    if purpose == "long-tests":
+        debian.unpack(["firefox-esr", "fonts-dejavu-core"], tools.firefox.root)
     if purpose == "long-tests" and os.geteuid() == 0:
         install_debian_root(tools, USUAL_SUITE)
 
@@ -65,6 +67,7 @@ def _unpack_programs(tools: Tools, for_tests: bool, suites: list[str]) -> None:
         debian.unpack(["cloud-init"], tools.cloud_init.root)
         debian.unpack(["chromium-headless-shell", "fonts-dejavu-core"], tools.chromium.root)
         debian.unpack(["shellcheck"], tools.shellcheck.root)
+        debian.unpack(["prometheus"], tools.prometheus.root)
         for suite in suites:
             install_slurm(tools, suite)
 

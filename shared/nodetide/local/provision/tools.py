@@ -81,6 +81,14 @@ class Tools:
         return Unpacked(self.root / "chromium")
 
     @property
+    def firefox(self) -> Unpacked:
+        return Unpacked(self.root / "firefox")
+
+    @property
+    def prometheus(self) -> Unpacked:
+        return Unpacked(self.root / "prometheus")
+
+    @property
     def shellcheck(self) -> Unpacked:
         return Unpacked(self.root / "shellcheck")
 

@@ -8,6 +8,7 @@ import threading
 import time
 from collections.abc import AsyncIterator, Callable
 from contextlib import asynccontextmanager
+from datetime import UTC, datetime
 from functools import partial
 from pathlib import Path
 from typing import Any
@@ -15,7 +16,7 @@ from typing import Any
 import azure.functions as func
 import uvicorn
 from azure.functions.timer import TimerRequest
-from croniter import croniter
+from cronsim import CronSim
 from starlette.applications import Starlette
 from starlette.requests import Request
 from starlette.responses import Response
@@ -34,8 +35,7 @@ Function = Callable[..., Any]
 
 def keep_time(function: Function, binding: dict[str, Any], stopping: threading.Event) -> None:
     def seconds_to_next() -> float:
-        schedule = croniter(binding["schedule"], time.time(), second_at_beginning=True)
-        return schedule.get_next(float) - time.time()
+        return next(CronSim(binding["schedule"], datetime.now(UTC))).timestamp() - time.time()
 
     while not stopping.wait(seconds_to_next()):
         try:

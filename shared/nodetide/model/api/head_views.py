@@ -91,6 +91,8 @@ class Overview(BaseModel):
     limits: Allowance
     left: Allowance
     machines: list[MachineView]
+    # The cluster's. An earlier release does not say.
+    revision: int | None = None
 
 
 class Planned(BaseModel):

@@ -1,6 +1,7 @@
 """What the API reports: cost, and machines of the past."""
 
 from datetime import datetime
+from typing import Literal
 
 from pydantic import BaseModel
 
@@ -8,6 +9,9 @@ from nodetide.model.api.status import Amount
 from nodetide.model.reasons import Reason
 from nodetide.model.records.nodes import MachineState
 from nodetide.model.records.summary import Phase
+
+# What a line's time went to. `unused` is the rest of a node that had a job.
+Use = Literal["jobs", "booting", "idle", "unused", "unknown"]
 
 
 class Spending(BaseModel):
@@ -17,6 +21,21 @@ class Spending(BaseModel):
     total_cost: Amount
 
 
+class SizeCost(BaseModel):
+    size: str
+    priority: str
+    node_hours: float
+    cost: Amount
+
+
+class Evicted(BaseModel):
+    """Runs that an eviction ended in the period, with all the time that they had had."""
+
+    runs: int
+    node_hours: float
+    cost: Amount
+
+
 class CostLine(Spending):
     """A field that the report is not split by is None."""
 
@@ -24,6 +43,13 @@ class CostLine(Spending):
     pool: str | None
     size: str | None
     priority: str | None
+    # The rest belongs to a report by job, user or account. These three are None for time that no job used.
+    job: str | None = None
+    user: str | None = None
+    account: str | None = None
+    use: Use | None = None
+    sizes: list[SizeCost] = []
+    evicted: Evicted | None = None
 
 
 class CostReport(Spending):
@@ -42,6 +68,7 @@ class UsageSeries(BaseModel):
     cost_per_hour: dict[Phase, list[float | None]]
     # Those that the cost leaves out.
     unpriced_nodes: list[float]
+    currency: str | None = None
 
 
 class HistoryEntry(BaseModel):

@@ -37,16 +37,44 @@ class Problem(BaseModel):
     pool: str | None = None
     # What `why` can tell more about.
     subject: str | None = None
+    # Such as `account ml, per month`.
+    budget: str | None = None
     reason: Reason
 
 
 class Amount(BaseModel):
-    """Money, in the currency of the cluster file's prices."""
+    """Money. Sums in different currencies are unknown."""
 
     # None if any part has no price.
     total: float | None
     # Of the parts that have one. None if no part has.
     at_least: float | None
+    currency: str | None = None
+
+
+class BudgetView(BaseModel):
+    # With neither, it is the whole cluster's.
+    account: str | None
+    user: str | None
+    per: Literal["day", "week", "month"]
+    amount: float
+    spent: float
+    exhausted: bool
+    resets_at: datetime
+    currency: str
+
+    @property
+    def owner(self) -> str:
+        return f"account {self.account}" if self.account else f"user {self.user}" if self.user else "the cluster"
+
+
+class ScheduleView(BaseModel):
+    """A pool's `min`, as its schedule has it."""
+
+    min: int
+    # None if no change is in sight.
+    next_min: int | None
+    next_at: datetime | None
 
 
 class PoolView(BaseModel):
@@ -60,6 +88,7 @@ class PoolView(BaseModel):
     # What a job that needs another node of this pool can expect.
     outlook: str
     breaker_is_open: bool
+    schedule: ScheduleView | None = None
 
 
 class Status(BaseModel):
@@ -74,6 +103,7 @@ class Status(BaseModel):
     pools: list[PoolView]
     set_aside: list[BackOffView]
     cost_per_hour: Amount
+    budgets: list[BudgetView] = []
     max_hourly_cost: float | None
     # Against that, a spot machine counts at the most that it can cost.
     counted_cost: float

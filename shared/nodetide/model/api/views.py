@@ -131,6 +131,12 @@ class Why(BaseModel):
     # Of the last machine that failed.
     log: Log | None = None
     busy: bool = False
+    # Of a job: Slurm's own word, such as Resources.
+    scheduler_reason: str | None = None
+
+
+class MetricsToken(BaseModel):
+    token: str
 
 
 class OrphanView(BaseModel):

@@ -14,10 +14,15 @@ from pydantic import (
 )
 
 from nodetide.model.config import values
+from nodetide.model.config.budgets import MAX_BUDGETS, SpendingBudget
+from nodetide.model.config.schedule import MAX_SCHEDULE_ENTRIES, ScheduleEntry
 from nodetide.model.config.setup import Plan, Section, Setup, unless_given
 from nodetide.model.config.slurm import ClusterSlurm, PoolSlurm
 from nodetide.model.config.values import MAX_POOLS, MAX_SIZES, Scheduler
 from nodetide.model.names import HOSTFACTORY_SCHEDULERS, node_name, number_of, pool_of
+
+# The keys of a size that price the VMs of such a pool.
+PRICES_BY_PRIORITY = {"regular": ["price"], "spot": ["spot_price"], "spot-first": ["price", "spot_price"]}
 
 
 class Placement(Section):
@@ -85,6 +90,11 @@ class Pool(Setup):
     image: values.Image = Field(description="The image's full id, or `publisher:offer:sku:version`.")
     max: values.Count = Field(description="The most nodes that the pool may have, or slots if its sizes have them.")
     min: values.Count = Field(0, description="How many nodes stay up even when they are idle.")
+    schedule: Annotated[list[ScheduleEntry], BeforeValidator(values.as_list)] = unless_given(
+        [],
+        "Up to 20 times at which `min` is higher. Where they overlap, the highest counts.",
+        max_length=MAX_SCHEDULE_ENTRIES,
+    )
     priority: Annotated[Literal["regular", "spot", "spot-first"], BeforeValidator(values.lower_case)] = Field(
         "regular",
         description="Whether the VMs are spot VMs. `spot-first` falls back on regular ones. An evicted spot VM is "
@@ -169,6 +179,18 @@ class Pool(Setup):
     def most_nodes(self) -> int:
         return self.max // self.fewest_slots
 
+    @property
+    def highest_min(self) -> int:
+        return max([self.min, *(entry.min for entry in self.schedule)])
+
+    @field_validator("schedule")
+    @classmethod
+    def _scheduled_within_max(cls, schedule: list[ScheduleEntry], info: ValidationInfo) -> list[ScheduleEntry]:
+        for entry in schedule:
+            if entry.min > info.data.get("max", entry.min):
+                raise ValueError(f"has a min of {entry.min}, which is above the pool's max of {info.data['max']}")
+        return schedule
+
     @field_validator("min")
     @classmethod
     def _within_max(cls, least: int, info: ValidationInfo) -> int:
@@ -199,6 +221,14 @@ class ClusterSpec(Setup):
         description="An Ed25519 or RSA key. It logs in to each node as the user `nodetide`."
     )
     limits: Limits = Field(Limits(), description="Limits on all pools together.")
+    currency: values.Currency = unless_given(
+        values.DEFAULT_CURRENCY, "The currency of the prices, `max_hourly_cost` and the budgets. Nothing is converted."
+    )
+    budgets: Annotated[list[SpendingBudget], BeforeValidator(values.as_list)] = unless_given(
+        [],
+        "Up to 500 limits on what an account, a user or the cluster spends. Every size then needs its prices.",
+        max_length=MAX_BUDGETS,
+    )
     capacity_timeout: values.Duration = Field(
         timedelta(minutes=5),
         description="How long nodetide waits before it asks Azure again for an offering that had no capacity or quota.",

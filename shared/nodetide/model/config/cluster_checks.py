@@ -1,12 +1,14 @@
 """Checks a whole cluster document, and finds the errors that span its sections."""
 
 from collections.abc import Iterator
+from contextlib import suppress
 from typing import Any, TypeVar, get_args
 
 from pydantic import ValidationError
 
 from nodetide.model.config import values
-from nodetide.model.config.cluster import ClusterSpec, Pool
+from nodetide.model.config.budgets import MAX_BUDGETS, SpendingBudget
+from nodetide.model.config.cluster import PRICES_BY_PRIORITY, ClusterSpec, Pool
 from nodetide.model.config.setup import Section, Setup
 from nodetide.model.config.setup_checks import Layers, files_errors, setup_errors
 from nodetide.model.config.slurm import MAX_PARTITIONS, Partition
@@ -28,7 +30,7 @@ SectionT = TypeVar("SectionT", bound=Section)
 def parse_cluster(document: Any, needs_prices: bool = True) -> ClusterSpec:
     """The cluster, or `Invalid` with every error in it."""
     errors = [*(_missing_prices(document) if needs_prices else ()), *_too_many_nodes(document), *_in_setups(document)]
-    errors += _in_slurm(document)
+    errors += [*_in_slurm(document), *_in_budgets(document)]
     try:
         spec = ClusterSpec.model_validate(document)
     except ValidationError as error:
@@ -45,16 +47,34 @@ def parse_cluster(document: Any, needs_prices: bool = True) -> ClusterSpec:
 
 
 def _missing_prices(document: Any) -> Iterator[FieldError]:
-    if _mapping(_mapping(document).get("limits")).get("max_hourly_cost") is None:
-        return
+    has_limit = _mapping(_mapping(document).get("limits")).get("max_hourly_cost") is not None
     for name, pool in _pools(document):
+        causes = {}
+        if _mapping(document).get("budgets"):
+            keys = PRICES_BY_PRIORITY.get(str(values.lower_case(pool.get("priority"))), ["price"])
+            causes = dict.fromkeys(keys, "the cluster has budgets")
+        if has_limit:
+            causes["price"] = "limits.max_hourly_cost is set"
         for index, size in enumerate((values.as_list(pool.get("sizes")) or [])[:MAX_SIZES]):
-            if _mapping(size).get("price") is None:
+            for key in (key for key in causes if _mapping(size).get(key) is None):
                 yield FieldError(
                     path=("pools", name, "sizes", index),
-                    message="needs a price, because limits.max_hourly_cost is set: {name: SIZE, price: 0.77}. "
+                    message=f"needs a {key}, because {causes[key]}: {{name: SIZE, {key}: 0.77}}. "
                     "`nodetide prices` fills them in",
                 )
+
+
+def _in_budgets(document: Any) -> Iterator[FieldError]:
+    scheduler, earlier = values.lower_case(_mapping(document).get("scheduler")), set()
+    for index, given in enumerate((values.as_list(_mapping(document).get("budgets")) or [])[:MAX_BUDGETS]):
+        with suppress(ValidationError):
+            budget = SpendingBudget.model_validate(given)
+            if budget.key in earlier:
+                yield FieldError(path=("budgets", index), message=f"its owner already has a budget per {budget.per}")
+            earlier.add(budget.key)
+            if (budget.account or budget.user) and scheduler in ("none", *HOSTFACTORY_SCHEDULERS):
+                message = "nodetide sees jobs only on Slurm and Grid Engine. Here a budget is for the whole cluster"
+                yield FieldError(path=("budgets", index, "account" if budget.account else "user"), message=message)
 
 
 def _too_many_nodes(document: Any) -> Iterator[FieldError]:

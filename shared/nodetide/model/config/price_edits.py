@@ -1,4 +1,4 @@
-"""Writes prices into a cluster file's text. Only the entries of `sizes` change, so comments and layout stay."""
+"""Writes prices into a cluster file's text. Only `currency` and `sizes` change, so comments and layout stay."""
 
 from collections.abc import Iterator, Mapping
 from typing import NamedTuple
@@ -26,6 +26,15 @@ def with_prices(text: str, prices: Prices) -> str:
     for edit in sorted(edits.values(), reverse=True):
         text = text[: edit.start] + edit.text + text[edit.end :]
     return text
+
+
+def with_currency(text: str, currency: str) -> str:
+    """After the cluster's name, unless the file has one."""
+    top = YAML(typ="safe", pure=True).compose(text)
+    if _value_of(top, "currency"):
+        return text
+    start, end, added = _after_name(text, top, [f"{_word(text, 'currency')}: {_word(text, currency)}"])
+    return text[:start] + added + text[end:]
 
 
 def _value_of(node: Node | None, key: str) -> Node | None:
@@ -59,14 +68,17 @@ def _edits_to_mapping(text: str, size: MappingNode, keys: Mapping[str, float]) -
             yield _Edit(colon, colon + 1, f": {_number(keys[name.value])}")
     present = {name.value for name, _ in size.value}
     added = [f"{_word(text, key)}: {_number(price)}" for key, price in keys.items() if key not in present]
-    name, value = next((pair for pair in size.value if pair[0].value == "name"), size.value[0])
+    yield _after_name(text, size, added)
+
+
+def _after_name(text: str, mapping: MappingNode, added: list[str]) -> _Edit:
+    name, value = next((pair for pair in mapping.value if pair[0].value == "name"), mapping.value[0])
     end = value.end_mark.index
-    if size.flow_style:
-        yield _Edit(end, end, "".join(f", {each}" for each in added))
-    else:
-        line = text[end:].partition("\n")[0].removesuffix("\r")
-        start = ("\r\n" if "\r\n" in text else "\n") + " " * name.start_mark.column
-        yield _Edit(end + len(line), end + len(line), "".join(start + each for each in added))
+    if mapping.flow_style:
+        return _Edit(end, end, "".join(f", {each}" for each in added))
+    line = text[end:].partition("\n")[0].removesuffix("\r")
+    start = ("\r\n" if "\r\n" in text else "\n") + " " * name.start_mark.column
+    return _Edit(end + len(line), end + len(line), "".join(start + each for each in added))
 
 
 def _replacing(node: Node, text: str) -> _Edit:

@@ -26,6 +26,7 @@ _LONGEST_DURATION = timedelta(days=365)
 NEVER = timedelta(days=100 * 365)
 
 DEFAULT_SHARES = [0.7, 0.2, 0.05, 0.05]
+DEFAULT_CURRENCY = "USD"
 MAX_SLOTS = 1024
 
 
@@ -114,6 +115,7 @@ Name = Annotated[
 ]
 Count = Annotated[int, Field(ge=0), BeforeValidator(not_a_switch)]
 Money = Annotated[float, Field(ge=0, le=1e9, allow_inf_nan=False), BeforeValidator(not_a_switch)]
+Currency = Annotated[str, matching(r"(?a:[a-z]{3})", "must be three letters, such as EUR", str.upper)]
 Zone = Annotated[str, PlainValidator(_zone), WithJsonSchema({"type": ["integer", "string"]})]
 Duration = Annotated[
     timedelta,

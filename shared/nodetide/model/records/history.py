@@ -72,6 +72,12 @@ class IdempotencyRecord(BaseModel):
     answer: str | None = None
 
 
+class MetricsTokenRecord(BaseModel):
+    """The token derives from this and the deployment's secret. It has no row until it is first rotated."""
+
+    nonce: str = ""
+
+
 class Incident(BaseModel):
     id: str
     cluster: str | None

@@ -161,8 +161,9 @@ class Ledger(BaseModel):
     grants: list[Reservation] = []
     set_aside: list[BackOff] = []
     quotas: list[Quota] = []
-    # Why no machine may start. It is here so that no admission can miss it.
+    # Why no machine may start. These are here so that no admission can miss them.
     pause: Reason | None = None
+    over_budget: Reason | None = None
     # The last of each cause, for a few causes.
     shortfalls: list[Shortfall] = []
     # The alarm, while a scale set outlives its machines.
@@ -186,6 +187,10 @@ class Ledger(BaseModel):
     @property
     def nodes(self) -> int:
         return sum(len(pool.occupied) for pool in self.pools.values())
+
+    @property
+    def why_none_starts(self) -> Reason | None:
+        return self.pause or self.over_budget
 
     def of_pool(self, name: str) -> PoolLedger:
         """For reading: a pool that has never had a node gets no entry by this."""

@@ -17,7 +17,7 @@ log = logging.getLogger(__name__)
 RECORDS_TABLE = "nodetide"
 HISTORY_TABLE = "nodetidehistory"
 
-FORMAT = 7
+FORMAT = 8
 FIRST_FORMAT_WITH_CANARY = 5
 FIRST_FORMAT_WITH_DAYS = 7
 
@@ -32,13 +32,14 @@ def _note_vanished(shape: str, document: dict[str, Any]) -> dict[str, Any]:
 
 # Entry n rewrites the JSON of a format-n record, given the name of its class, as format n + 1.
 MIGRATIONS: dict[int, Callable[[str, dict[str, Any]], dict[str, Any]]] = {
-    # Formats 2 to 5, and 7, only added fields, each with a default.
+    # Formats 2 to 5, 7 and 8 only added fields, each with a default.
     1: lambda _, document: document,
     2: lambda _, document: document,
     3: lambda _, document: document,
     4: lambda _, document: document,
     5: _note_vanished,
     6: lambda _, document: document,
+    7: lambda _, document: document,
 }
 
 CANARY = "canary"
@@ -49,6 +50,7 @@ NEXT_RECONCILE = "next-pass"
 INDEX = "index"
 CHANGED = "index|"
 ORPHANS = "orphans"
+JOB_QUEUE = "job-queue"
 FILES = "files"
 HOSTS = "hosts|"
 # In this order, so that one scan reads the changes and then the list that may have taken them in.
@@ -78,10 +80,14 @@ INCIDENTS = "incident|"
 GROUPS = "groups|"
 PRUNING = "pruning"
 PROBES = "probe|"
+METRICS_TOKENS = "metrics-token|"
 # There, under METERS, each with its cluster's name:
 METERS = "_meters"
 SUMMARY = "census|"
 USAGE = "usage|"
+JOB_METER, SPENT = "job-meter|", "spent|"
+# The same time twice: by job, and in far fewer rows by user and account.
+JOB_USAGE, OWNER_USAGE = "job-usage|", "owner-usage|"
 
 RecordT = TypeVar("RecordT", bound=BaseModel)
 

@@ -5,6 +5,7 @@ from typing import Literal, get_args
 
 from pydantic import BaseModel
 
+from nodetide.model.config.values import DEFAULT_CURRENCY
 from nodetide.model.reasons import Reason
 
 # What an admin wants to know of a node at a glance.
@@ -55,6 +56,7 @@ class Trouble(BaseModel):
 class Summary(BaseModel):
     # Of the cluster. This row outlives it.
     uid: str
+    currency: str = DEFAULT_CURRENCY
     taken_at: datetime
     # Of nodes, with or without a machine.
     rows: int = 0

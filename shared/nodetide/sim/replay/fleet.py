@@ -2,12 +2,13 @@
 
 from collections import defaultdict
 from collections.abc import Iterable, Sequence
-from datetime import UTC, datetime, timedelta
+from datetime import datetime, timedelta
 from itertools import count
 
 from nodetide.core import facts
 from nodetide.core.actions import Create
 from nodetide.core.capacity.pool_size import top_ups
+from nodetide.core.capacity.schedule import next_min
 from nodetide.core.decide import follow_rules
 from nodetide.core.machines.timeouts import idle_deadline
 from nodetide.core.reports.usage import billed_since
@@ -18,7 +19,6 @@ from nodetide.model.records.cluster import Cluster
 from nodetide.model.records.ledger import Ledger
 from nodetide.model.records.nodes import Machine, MachineState, Node
 
-_START = datetime(2000, 1, 1, tzinfo=UTC)
 _ENROLMENT = Enrolment.model_validate({"credential_digest": "0" * 64, "address": "127.0.0.1"})
 _READY, _ACCEPTED = Report(status="ready"), facts.Answer("accepted")
 # Dates end with the year 9999.
@@ -28,9 +28,9 @@ _MOST_SECONDS = 2e11
 class _InPlace(Draft):
     """Nothing else writes these records, so no step needs a copy of them."""
 
-    def __init__(self, cluster: Cluster) -> None:
+    def __init__(self, cluster: Cluster, start: datetime) -> None:
         self.records: dict[str, Node] = {}
-        super().__init__(State(cluster, Ledger(), nodes=self.records, backlog=Backlog()), _START)
+        super().__init__(State(cluster, Ledger(), nodes=self.records, backlog=Backlog()), start)
 
     def node(self, name: str) -> Node:
         found = self._nodes[name] = self.records[name] = self._stored(name)
@@ -45,20 +45,24 @@ class _InPlace(Draft):
 class Fleet:
     """Times are seconds since the first job. A VM is billed from its creation call, and goes at once."""
 
-    def __init__(self, cluster: Cluster) -> None:
-        self._draft, self._ids = _InPlace(cluster), count()
+    def __init__(self, cluster: Cluster, start: datetime) -> None:
+        self._draft, self._start, self._ids = _InPlace(cluster, start), start, count()
         self.billed_seconds, self.starts = defaultdict[str, float](float), 0
 
     def set_time(self, seconds: float) -> None:
         if seconds > _MOST_SECONDS:
             raise BadInput("On this cluster, the log's jobs would take thousands of years. Check their run times.")
-        self._draft.now = _START + timedelta(seconds=seconds)
+        self._draft.now = self._start + timedelta(seconds=seconds)
 
     def start_minimum(self) -> list[str]:
         draft = self._draft
         return [
             node for asked in list(top_ups(State(draft.cluster, draft.ledger), draft.now)) for node in self._ask(asked)
         ]
+
+    def next_min_change(self) -> float | None:
+        changes = (next_min(pool, self._draft.now) for pool in self._draft.spec.pools.values())
+        return min(((change.at - self._start).total_seconds() for change in changes if change), default=None)
 
     def start(self, nodes: Sequence[str]) -> bool:
         """All of them, or none if a limit is in the way."""
@@ -78,7 +82,7 @@ class Fleet:
 
     def idle_until(self, node: str) -> float | None:
         deadline = idle_deadline(self._draft.spec, self._draft.records[node])
-        return None if deadline is None else (deadline - _START).total_seconds()
+        return None if deadline is None else (deadline - self._start).total_seconds()
 
     def inspect(self, nodes: Sequence[str]) -> list[str]:
         """Returns those that were released."""

@@ -2,9 +2,10 @@
 
 from collections import Counter
 from collections.abc import Callable, Mapping, Sequence
-from datetime import timedelta
+from datetime import UTC, datetime, timedelta
 from math import ceil
 from statistics import fmean
+from typing import NamedTuple
 
 from pydantic import BaseModel
 
@@ -32,11 +33,20 @@ class Run(BaseModel):
     vm_starts: int | None = None
 
 
+class Setting(NamedTuple):
+    title: str
+    # In place of the file's.
+    idle_timeout: timedelta | None
+    follows_schedule: bool = True
+
+
 class Replay:
-    def __init__(self, cluster: Cluster, log: Sequence[Job], boot: float) -> None:
+    def __init__(self, cluster: Cluster, log: Sequence[Job], boot: float, epoch: float = 0) -> None:
+        """`epoch` is the Unix time from which the log counts."""
         self._cluster, self._boot, self.shapes = cluster, boot, shapes_of(cluster)
         sized = [job for job in log if job.run > 0 and job.processors > 0]
         known = [job for job in sized if job.submit >= 0]
+        self.start = datetime.fromtimestamp(epoch + (known[0].submit if known else 0), UTC)
         placed = ((job._replace(submit=job.submit - known[0].submit), self._pool_for(job)) for job in known)
         self.jobs = [(job, pool) for job, pool in placed if pool]
         self.skipped = {
@@ -50,23 +60,23 @@ class Replay:
         for job, pool in self.jobs:
             self._busy_seconds[pool] += job.run * job.processors
 
-    def run(self, title: str, idle_timeout: timedelta | None, tell: Callable[[int], None]) -> Run:
-        cluster = self._cluster if idle_timeout is None else self._with_timeout(idle_timeout)
-        spec, fleet = cluster.spec, Fleet(cluster)
+    def run(self, setting: Setting, tell: Callable[[int], None]) -> Run:
+        cluster = self._cluster_with(setting)
+        spec, fleet = cluster.spec, Fleet(cluster, self.start)
         scheduler = Scheduler(spec.name, self.shapes, self._boot, fleet)
         scheduler.run(self.jobs, tell)
         timeouts = {
             None if pool.idle_timeout == NEVER else pool.idle_timeout.total_seconds() for pool in spec.pools.values()
         }
         own = {"vm_starts": fleet.starts, "idle_timeout_s": timeouts.pop() if len(timeouts) == 1 else None}
-        return self._summed(title, scheduler.waits, fleet.billed_seconds).model_copy(update=own)
+        return self._summed(setting.title, scheduler.waits, fleet.billed_seconds).model_copy(update=own)
 
     def bounds(self) -> list[Run]:
         """No job waits for a boot in either. Always on has the most nodes that were ever in use at once."""
         spec = self._cluster.spec
         # Only the rules know how pools share a limit.
         shares_limits = len(spec.pools) > 1 and (spec.limits.max_cores or spec.limits.max_hourly_cost)
-        fleet = Fleet(self._with_timeout(timedelta())) if shares_limits else None
+        fleet = Fleet(self._cluster_with(Setting("", timedelta(), False)), self.start) if shares_limits else None
         scheduler = Scheduler(spec.name, self.shapes, 0, fleet)
         scheduler.run(self.jobs, lambda _: None)
         span = scheduler.last_end - self.jobs[0][0].submit
@@ -77,9 +87,11 @@ class Replay:
             self._summed("busy time only", scheduler.waits, busy),
         ]
 
-    def _with_timeout(self, idle_timeout: timedelta) -> Cluster:
+    def _cluster_with(self, setting: Setting) -> Cluster:
         spec = self._cluster.spec
-        pools = {name: pool.model_copy(update={"idle_timeout": idle_timeout}) for name, pool in spec.pools.items()}
+        changes: dict[str, object] = {} if setting.follows_schedule else {"schedule": []}
+        changes |= {} if setting.idle_timeout is None else {"idle_timeout": setting.idle_timeout}
+        pools = {name: pool.model_copy(update=changes) for name, pool in spec.pools.items()}
         return self._cluster.model_copy(update={"spec": spec.model_copy(update={"pools": pools})})
 
     def _pool_for(self, job: Job) -> str:

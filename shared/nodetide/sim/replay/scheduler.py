@@ -5,6 +5,7 @@ from bisect import bisect_left, insort
 from collections import deque
 from collections.abc import Callable, Sequence
 from dataclasses import dataclass, field
+from functools import partial
 from itertools import count, islice
 
 from nodetide.model.names import node_name, number_of, pool_of
@@ -40,17 +41,15 @@ class Scheduler:
         self._events: list[tuple[float, int, int, Callable[[], None]]] = []
         self._ids, self._now = count(), 0.0
         self.waits: list[float] = []
-        self.last_end = 0.0
+        self.last_end, self._unended = 0.0, 0
 
     def most_in_use(self, pool: str) -> int:
         return self._pools[pool].most_in_use
 
     def run(self, jobs: Sequence[tuple[Job, str]], tell: Callable[[int], None]) -> None:
         """Each job comes with its pool, in the order of submission."""
-        for node in self._fleet.start_minimum() if self._fleet else []:
-            pool = self._pools[pool_of(self._cluster, node) or ""]
-            pool.off = [number for number in pool.off if number != number_of(node)]
-            self._started(pool, [node])
+        self._unended = len(jobs)
+        self._follow_min()
         for done, (job, name) in enumerate(jobs):
             self._run_until(job.submit, _SUBMITTED)
             self._set_time(job.submit)
@@ -63,6 +62,31 @@ class Scheduler:
             # What is left is the minimum, which would stay for ever.
             self._fleet.set_time(self.last_end)
             self._fleet.close_the_bill()
+
+    def _follow_min(self) -> None:
+        """At the start, and whenever a pool's schedule changes its `min`."""
+        if not (self._fleet and self._unended):
+            return
+        for node in self._fleet.start_minimum():
+            pool = self._pools[pool_of(self._cluster, node) or ""]
+            pool.off.remove(number_of(node))
+            heapq.heapify(pool.off)
+            self._started(pool, [node])
+        for pool in self._pools.values():
+            self._time_idleness(pool)
+        if (change := self._fleet.next_min_change()) is not None:
+            self._at(change, _BOOTED, self._follow_min)
+
+    def _time_idleness(self, pool: _Pool) -> None:
+        """Of the nodes that `min` has kept, or is starting."""
+        for number in sorted(set(range(1, pool.shape.most_nodes + 1)).difference(pool.off), reverse=True):
+            node = node_name(self._cluster, pool.shape.pool, number)
+            ready_at = pool.free.booting_until.get(node, self._now)
+            self._at(ready_at, _IDLE, partial(self._await_timeout, pool, [node]))
+
+    def _await_timeout(self, pool: _Pool, nodes: list[str]) -> None:
+        if self._fleet and (deadline := self._fleet.idle_until(nodes[0])) is not None:
+            self._at(max(deadline, self._now), _IDLE, lambda: self._inspect(pool, nodes))
 
     def _run_until(self, time: float, rank: int) -> None:
         while self._events and self._events[0][:2] < (time, rank):
@@ -139,15 +163,14 @@ class Scheduler:
 
     def _end(self, pool: _Pool, expected: tuple[float, int], shares: dict[str, int]) -> None:
         pool.free_cores += pool.running.pop(bisect_left(pool.running, expected))[1]
-        self.last_end = self._now
+        self.last_end, self._unended = self._now, self._unended - 1
         for node, share in shares.items():
             pool.free.add(node, share)
         self._schedule(pool)
         idle = [node for node in shares if pool.free.of(node) == pool.shape.cores]
         if self._fleet and idle:
             self._fleet.report(idle, busy=False)
-            if (deadline := self._fleet.idle_until(idle[0])) is not None:
-                self._at(deadline, _IDLE, lambda: self._inspect(pool, idle))
+            self._await_timeout(pool, idle)
 
     def _inspect(self, pool: _Pool, nodes: list[str]) -> None:
         idle = [node for node in reversed(nodes) if pool.free.of(node) == pool.shape.cores]

@@ -50,7 +50,11 @@ def shapes_of(cluster: Cluster) -> list[Shape]:
     first: dict[str, Offering] = {pool: offerings_of(cluster, pool)[0] for pool in spec.pools}
     for pool, offering in first.items():
         held = sum(
-            (each.room * -(-spec.pools[other].min // each.slots) for other, each in first.items() if other != pool),
+            (
+                each.room * -(-spec.pools[other].highest_min // each.slots)
+                for other, each in first.items()
+                if other != pool
+            ),
             Resources(),
         )
         most = [spec.pools[pool].max // offering.slots]

@@ -7,13 +7,11 @@ import threading
 from collections.abc import Callable, Iterator, Sequence
 from concurrent.futures import ProcessPoolExecutor, wait
 from contextlib import contextmanager
-from datetime import timedelta
 from functools import partial
 from typing import Any
 
-from nodetide.sim.replay.runs import Replay, Run
+from nodetide.sim.replay.runs import Replay, Run, Setting
 
-Setting = tuple[str, timedelta | None]
 # Takes a function that hears how many jobs are done. Returns the runs, and the bounds.
 Results = Callable[[Callable[[int], None]], tuple[list[Run], list[Run]]]
 
@@ -35,7 +33,7 @@ def started(work: Replay, settings: Sequence[Setting]) -> Iterator[Results]:
         return [run.result() for run in runs], bounds.result()
 
     try:
-        runs = [pool.submit(_run, place, *setting) for place, setting in enumerate(settings)]
+        runs = [pool.submit(_run, place, setting) for place, setting in enumerate(settings)]
         bounds = pool.submit(_bounds)
         yield results
     finally:
@@ -57,8 +55,8 @@ def _end_with_parent() -> None:
         os._exit(1)
 
 
-def _run(place: int, title: str, timeout: timedelta | None) -> Run:
-    return _work.run(title, timeout, partial(_jobs_done.__setitem__, place))
+def _run(place: int, setting: Setting) -> Run:
+    return _work.run(setting, partial(_jobs_done.__setitem__, place))
 
 
 def _bounds() -> list[Run]:

@@ -6,8 +6,8 @@ import math
 import re
 import zlib
 from collections import Counter
-from collections.abc import Callable, Iterator
-from datetime import UTC, datetime
+from collections.abc import Callable, Iterator, Sequence
+from datetime import UTC, datetime, tzinfo
 from itertools import chain, islice, takewhile
 from pathlib import Path
 from typing import NamedTuple
@@ -29,7 +29,10 @@ _NEEDED = {
 # A long line counts as several.
 _MOST_LINES_WITHOUT_A_JOB, _LINES_FOR_A_JOB, _CHARACTERS_TO_A_LINE = 100_000, 21, 2000
 # In lines.
-_LONGEST_TITLE = 20
+_LONGEST_TITLE, _LONGEST_HEADER = 20, 1000
+# No log spans the twenty years from 1970 until then.
+_EARLIEST_DATE = 6.3e8
+_START_TIME = re.compile(r"(?i)\s{0,99};\s{0,99}UnixStartTime:\s{0,99}([1-9][0-9]{0,9})\b")
 _SUBMIT_COLUMN = re.compile(r'(?i)(^|[|,;\t])[" ]{0,9}submit[" ]{0,9}($|[|,;\t])')
 _FIGURE_AS_A_FIELD = re.compile(
     r'^\s{0,99}"?-?\d[\d._+]{0,30}"?($|[|,;\s])|[|,;\t][" ]{0,9}\d[\d:.T-]{0,30}[" ]{0,9}[|,;\t]'
@@ -51,14 +54,15 @@ class Job(NamedTuple):
 Line = tuple[int, str]
 
 
-def read_trace(path: Path) -> list[Job]:
+def read_trace(path: Path, zone: tzinfo = UTC) -> list[Job]:
+    """sacct writes local times, and does not say of which `zone`."""
     jobs: dict[object, Job] = {}
     lines = _lines_that_matter(path, lambda: len(jobs))
     first = list(islice(lines, _LONGEST_TITLE))
     if not first:
         raise BadInput(f"{path} holds no job.")
     header_at = _find_header([line for _, line in first])
-    read = _swf_job if header_at is None else _Sacct().read
+    read = _swf_job if header_at is None else _Sacct(zone).read
     number = 0
     try:
         for number, line in chain(first[header_at:], lines):
@@ -76,6 +80,14 @@ def read_trace(path: Path) -> list[Job]:
     if not jobs:
         raise BadInput(f"{path} holds no job. It has only a header, or steps: the lines with a dot in their JobID.")
     return sorted(jobs.values(), key=lambda job: job.submit)
+
+
+def epoch_of(path: Path, log: Sequence[Job]) -> float | None:
+    """The Unix time from which the log's times count. None for one in SWF whose header does not say."""
+    if log[-1].submit >= _EARLIEST_DATE:
+        return 0
+    found = (_START_TIME.match(line) for _, line in islice(_lines(path), _LONGEST_HEADER))
+    return next((int(match[1]) for match in found if match), None)
 
 
 def _lines_that_matter(path: Path, jobs_so_far: Callable[[], int]) -> Iterator[Line]:
@@ -145,7 +157,8 @@ def _swf_job(line: str) -> tuple[None, Job]:
 class _Sacct:
     """Reads a header and the lines under it, and then any further export that was joined to it."""
 
-    def __init__(self) -> None:
+    def __init__(self, zone: tzinfo) -> None:
+        self._zone = zone
         self._columns: list[str] = []
         self._delimiter, self._is_raw = "|", True
         # Without ids, a job is known by its figures, and by how many of this export have had the same.
@@ -172,7 +185,11 @@ class _Sacct:
             return None
         counts = (_count(row.get(column, "")) for column in _NEEDED["NCPUS"])
         job = Job(
-            _moment(row["submit"]), _elapsed(row), next(filter(None, counts), 0), _limit(row), row.get("partition", "")
+            _moment(row["submit"], self._zone),
+            _elapsed(row, self._zone),
+            next(filter(None, counts), 0),
+            _limit(row),
+            row.get("partition", ""),
         )
         if name:
             # Ids wrap around, and each cluster has its own.
@@ -195,13 +212,13 @@ class _Sacct:
         return [each.strip() for each in fields]
 
 
-def _elapsed(row: dict[str, str]) -> float:
+def _elapsed(row: dict[str, str], zone: tzinfo) -> float:
     if "elapsedraw" in row:
         return _number(row["elapsedraw"] or "0")
     if "elapsed" in row:
         # sacct says INVALID of a job that ended before it began.
         return 0 if row["elapsed"] in ("", "INVALID") else _seconds(row["elapsed"])
-    start, end = _moment(row["start"]), _moment(row["end"])
+    start, end = _moment(row["start"], zone), _moment(row["end"], zone)
     return end - start if min(start, end) >= 0 else 0
 
 
@@ -225,7 +242,7 @@ def _seconds(text: str) -> float:
     return seconds
 
 
-def _moment(text: str) -> float:
+def _moment(text: str, zone: tzinfo) -> float:
     if text.lower() in ("unknown", "none", ""):
         return -1
     if text.isdecimal():
@@ -234,7 +251,7 @@ def _moment(text: str) -> float:
         time = datetime.fromisoformat(text)
     except ValueError:
         raise ValueError(f"{text[:40]!r} is not a date such as 2027-01-31T18:00:00. Unset SLURM_TIME_FORMAT") from None
-    if (seconds := time.replace(tzinfo=time.tzinfo or UTC).timestamp()) >= _LARGEST:
+    if (seconds := time.replace(tzinfo=time.tzinfo or zone).timestamp()) >= _LARGEST:
         raise ValueError(f"{text[:40]} is out of range")
     return seconds
 

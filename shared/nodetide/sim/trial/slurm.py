@@ -8,8 +8,7 @@ from dataclasses import dataclass, field
 from datetime import datetime
 from typing import Literal
 
-from nodetide.core.capacity.pool_size import kept_nodes
-from nodetide.core.slurm.definitions import SUSPEND_TIMEOUT
+from nodetide.core.slurm.definitions import SUSPEND_TIMEOUT, never_suspended
 from nodetide.head.slurm.commands import Job, Partition, SlurmCommands
 from nodetide.head.slurm.hooks import GAVE_UP
 from nodetide.head.slurm.nodes import SlurmNode
@@ -74,7 +73,7 @@ class Controller(SlurmCommands):
         self._stage, self._engine, self._referee = stage, stage.engine, stage.referee
         ((name, self._pool),) = stage.spec.pools.items()
         self._nodes = {node: ModelNode(node) for node in stage.spec.node_names(name)}
-        self._never_suspended = kept_nodes(stage.spec, name)
+        self._never_suspended = never_suspended(stage.spec)
         self._resume_timeout = int(self._pool.boot_timeout.total_seconds()) + 60
         self._next_check = 0.0
         # With the jobs of other partitions.

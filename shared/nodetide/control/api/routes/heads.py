@@ -7,6 +7,9 @@ from fastapi import APIRouter, Body, Depends
 from nodetide.control.api.access import Bearer, TheContext
 from nodetide.control.engine.executor import Executor
 from nodetide.control.engine.store import ClusterRecords, UnknownCluster
+from nodetide.control.jobs.budgets import enforce_budgets
+from nodetide.control.jobs.queue import keep_queue
+from nodetide.control.jobs.usage import take_usage
 from nodetide.control.schedulers import lending
 from nodetide.control.schedulers.layout import layout_of
 from nodetide.control.schedulers.overview import overview
@@ -14,7 +17,9 @@ from nodetide.control.triggers.agents import Unauthorised, same_secret
 from nodetide.control.triggers.bootstrap import host_entries
 from nodetide.control.triggers.events import handle_scale_ups
 from nodetide.control.triggers.polling import poll_for
+from nodetide.core.jobs.budgets import exhausted_among
 from nodetide.model.api.head_views import Holdings, HostView, Names, Overview, Polled, Progress, Recall
+from nodetide.model.api.jobs import BudgetNews, JobNews
 from nodetide.model.api.layout import Layout
 from nodetide.model.keys import head_token
 
@@ -60,6 +65,18 @@ def show_layout(records: Records) -> Layout:
 @router.post("/scale-up")
 def scale_up(executor: TheExecutor, events: Annotated[list[Any], Body()]) -> None:
     handle_scale_ups(executor, events)
+
+
+@router.post("/jobs")
+def report_jobs(executor: TheExecutor, news: JobNews) -> BudgetNews:
+    if news.queue:
+        keep_queue(executor.records, news.queue)
+    if news.usage:
+        take_usage(executor.records, news.usage)
+    budgets = enforce_budgets(executor)
+    if executor.has_changed_rows:
+        executor.finish()
+    return BudgetNews(has_budgets=bool(budgets), exhausted=exhausted_among(budgets))
 
 
 @router.post("/poll-queues")

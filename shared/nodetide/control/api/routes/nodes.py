@@ -8,11 +8,13 @@ from nodetide.control.admin import commands
 from nodetide.control.api.access import ClusterName, Records, TheContext
 from nodetide.control.api.guard import changes, guarded_router, reads
 from nodetide.control.api.listing import Pager
+from nodetide.control.jobs.queue import waiting_jobs
 from nodetide.control.reports import queries
 from nodetide.control.reports.why import node_logs, why
 from nodetide.control.triggers.polling import poll_for
 from nodetide.model.api import views
 from nodetide.model.api.head_views import Polled
+from nodetide.model.api.jobs import WaitingJobs
 from nodetide.model.hostlist import expand
 from nodetide.model.records import rows
 from nodetide.model.records.history import Log
@@ -96,6 +98,12 @@ def poll_queues(records: Records) -> Polled:
 def tell_why(records: Records, subject: Annotated[str, Query(examples=["lab-cpu-1"])]) -> views.Why:
     """The timeline of a node or a request, or why a job waits."""
     return why(records, subject)
+
+
+@router.get("/waiting-jobs", openapi_extra=reads())
+def list_waiting_jobs(records: Records) -> list[WaitingJobs]:
+    """By cause, as the head service last saw them."""
+    return waiting_jobs(records)
 
 
 @router.get("/logs", openapi_extra=reads())
