@@ -1,4 +1,4 @@
-"""Debian's real Grid Engine. Each test has a pool of its own, whose nodes have two slots and 3 GiB."""
+"""Debian's real Grid Engine. Each test has a pool of its own. A node has two slots and 3 GiB, and costs 1 a second."""
 
 import json
 import os
@@ -7,13 +7,13 @@ import pytest
 
 from tests.support.cell_site import cell_site
 from tests.support.clusters import pool
-from tests.support.stack import eventually
+from tests.support.stack import eventually, eventually_equal, not_at_the_turn_of_a_month
 
 pytestmark = pytest.mark.skipif(os.geteuid() != 0, reason="a private cell needs root")
 
 
-POOL = pool(sizes=["Standard_F2s_v2"], max=4, priority="spot", idle_timeout="2s")
-POOLS = {name: {**POOL} for name in ("packed", "wide", "evicted", "drained")}
+POOL = pool(sizes=[{"name": "Standard_F2s_v2", "spot_price": 3600}], max=4, priority="spot", idle_timeout="2s")
+POOLS = {name: {**POOL} for name in ("packed", "wide", "evicted", "drained", "paid")}
 POOLS["many"] = POOL | {"launch": "bulk"}
 
 
@@ -113,3 +113,43 @@ def test_doctor_names_a_queue_that_the_cell_lacks(site):
     assert {findings()[check] for check in ("scheduler", "service", "round trip")} == {"ok"}
     site.stack.apply("lab", scheduler="gridengine", queue="none.q")
     assert findings()["scheduler"] == "PoolUnusable"
+
+
+def test_jobs_pay_for_their_shares_and_a_used_up_budget_keeps_its_own_waiting(site):
+    def apply(amount):
+        budgets = [{"account": "ml", "amount": amount, "per": "month"}]
+        general = {"daemon": "gridengine-exec", "budgets": budgets}
+        site.stack.apply("lab", scheduler="gridengine", pools=POOLS, general=general)
+
+    def lines():
+        return {line["job"]: line for line in site.stack.json("cost", "lab", "--by", "job")["lines"]}
+
+    def seconds_of(job):
+        rows = (row.split(":") for row in (site.cell.folder / "default/common/accounting").read_text().splitlines())
+        return sum(int(row[10]) - int(row[9]) for row in rows if row[5:6] == [job])
+
+    not_at_the_turn_of_a_month()
+    apply(0.4)
+    # No two of these that hold more than a node between them fit on one.
+    shares = {
+        site.submit("paid", "-A", "ml", "-t", "1-2", "-l", "h_vmem=2304M", script="sleep 1"): 0.75,
+        site.submit("paid", "-l", "h_vmem=1G", script="sleep 2"): 0.5,
+        site.submit("paid", "-A", "physics", "-pe", "mpi", "3", "-l", "h_vmem=1G", script="sleep 7"): 1.5,
+    }
+    held = site.submit("paid", "-A", "ml", "-h")
+    eventually(lambda: site.vms("paid"))
+    see_out(site, "paid")
+    eventually(lambda: site.stack.json("status", "lab")["budgets"][0]["exhausted"], pause=2)
+    created, waiting = site.created("paid"), site.submit("paid", "-A", "ml", "-t", "1-2", script="echo ran >>paid")
+    eventually(lambda: site.stack.run("why", "lab", waiting, expect=None).stdout.count("BudgetExhausted"))
+    expected = {job: share * seconds_of(job) for job, share in shares.items()}
+    eventually_equal(
+        lambda: {job: lines().get(job, {}).get("total_cost", {}).get("total") for job in shares},
+        pytest.approx(expected),
+    )
+    assert [lines()[job]["account"] for job in shares] == ["ml", "(none)", "physics"]
+    assert (site.created("paid"), site.notes("paid")) == (created, [])
+
+    apply(1000)
+    eventually(lambda: site.notes("paid") == ["ran"] * 2)
+    assert "hqw" in next(row for row in site.cell.run("qstat").splitlines() if row.split()[0] == held)

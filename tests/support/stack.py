@@ -6,12 +6,14 @@ import subprocess
 import sys
 import time
 from contextlib import suppress
+from datetime import UTC, datetime
 from pathlib import Path
 
 import psutil
 import requests
 from ruamel.yaml import YAML
 
+from nodetide.core.jobs.budgets import period_of
 from nodetide.local.app_settings import AppSettings
 from nodetide.local.stand_in.files import CloudFiles
 from tests.support import clusters
@@ -33,6 +35,20 @@ def eventually(condition, patience=90, pause=None):
         # Each look costs CPU that the stack needs, so a long wait looks less often.
         time.sleep(pause or min(0.1 + waited / 4, 0.7))
     return result
+
+
+def eventually_equal(found, expected):
+    """If it never is, the failure shows the difference."""
+    with suppress(AssertionError):
+        eventually(lambda: found() == expected, patience=45, pause=1)
+    assert (last := found()) == expected, f"{last} is not {expected}"
+
+
+def not_at_the_turn_of_a_month():
+    """A budget would begin again halfway through its test."""
+    now = datetime.now(UTC)
+    left = (period_of("month", now)[1] - now).total_seconds()
+    time.sleep(left if left < 180 else 0)
 
 
 def write_cluster(path, **settings):

@@ -12,7 +12,8 @@ from tests.support.api import Api
 
 FOR_ADMINS = {"plan_cluster", "apply_cluster", "delete_cluster", "head_identity", "rotate_key", "delete_orphans"}
 FOR_ADMINS |= {"delete_dead_letters", "test_alert", "show_origin", "list_rows", "restore_rows", "restore_cluster"}
-FOR_ADMINS_OF_ALL = ("/alerts/test", "/backup", "/restore", "/clusters/lab/restore")
+FOR_ADMINS |= {"show_metrics_token", "rotate_metrics_token"}
+FOR_ADMINS_OF_ALL = ("/alerts/test", "/backup", "/restore", "/clusters/lab/restore", "/metrics/")
 
 
 def routes(api):
@@ -172,3 +173,29 @@ def test_a_secret_in_an_admins_or_a_heads_text_is_not_kept(api, text):
     api.call("POST", "/clusters/lab/pause", json={"note": text})
     api.world.post("failure", nodes="lab-cpu-1", reason=text)
     assert "X1" not in str([api.world.stored(), api.get("/audit")])
+
+
+def test_a_metrics_token_opens_only_the_metrics_of_its_own_scope_until_it_is_rotated(api):
+    def token(**scope):
+        return api.get("/metrics/token", **scope)["token"]
+
+    def seen(bearer):
+        answer = api.call("GET", "/metrics", bearer)
+        return [name for name in ("lab", "other") if f'cluster="{name}"' in answer.text] if answer.is_success else None
+
+    api.world.apply(name="other")
+    api.world.wait(2)
+    of_all, of_lab = token(), token(cluster="lab")
+    api.world.store.rows_read.clear()
+    assert [seen(each) for each in (of_all, of_lab, api.token("viewer:other"))] == [
+        ["lab", "other"],
+        ["lab"],
+        ["other"],
+    ]
+    assert api.world.store.rows_read["node"] == 0
+    assert seen(of_lab.replace(".lab.", "..")) is None
+    for method, path, _ in (route for route in routes(api) if route[2] and route[1] != "/metrics"):
+        assert api.call(method, path, of_all, json={}).status_code == 401, path
+    api.call("POST", "/metrics/rotate-token", params={"cluster": "lab"}, headers={"Idempotency-Key": "1"})
+    assert [seen(each) for each in (of_all, of_lab, token(cluster="lab"))] == [["lab", "other"], None, ["lab"]]
+    assert token(cluster="lab").rpartition(".")[2] not in str(api.world.history.partitions)

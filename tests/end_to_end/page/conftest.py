@@ -1,16 +1,16 @@
-"""The web page in Chromium, served by the real stack."""
+"""The web page in Chromium and Firefox, served by the real stack."""
 
 import pytest
 from playwright.sync_api import expect
 
-from nodetide.local.browser import chromium
+from nodetide.local.browser import chromium, firefox
 
 expect.set_options(timeout=90_000)
 
 
-@pytest.fixture(scope="module")
-def browser():
-    with chromium() as launched:
+@pytest.fixture(scope="module", params=[chromium, pytest.param(firefox, marks=pytest.mark.long)])
+def browser(request):
+    with request.param() as launched:
         yield launched
 
 

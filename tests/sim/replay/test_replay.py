@@ -10,7 +10,7 @@ from hypothesis import strategies as st
 
 from nodetide.model.errors import BadInput
 from nodetide.sim.replay import traces
-from nodetide.sim.replay.runs import Replay
+from nodetide.sim.replay.runs import Replay, Setting
 from nodetide.sim.replay.shapes import cluster_for
 from nodetide.sim.replay.traces import Job, read_trace
 from tests.support import clusters
@@ -210,9 +210,33 @@ def test_every_job_runs_and_no_bill_is_below_the_busy_time(jobs, timeout, boot):
     pools = {name: clusters.pool(max=3, min=least, idle_timeout=timeout) for name, least in (("a", 1), ("b", 0))}
     cluster = cluster_for(clusters.spec(pools=pools, limits={"max_cores": 16}), {})
     work = Replay(cluster, sorted(Job(submit, run, cores, 0, pool) for submit, run, cores, pool in jobs), boot)
-    found = work.run("", None, lambda _: None)
+    found = work.run(Setting("", None), lambda _: None)
     assert (found.jobs, found.skipped) == (len(jobs), 0)
     assert found.billed_core_hours >= found.busy_core_hours
     assert {(bound.jobs, bound.billed_core_hours >= found.busy_core_hours) for bound in work.bounds()} == {
         (len(jobs), True)
     }
+
+
+WORKDAY = [{"cron": "30 8 * * 1-5", "for": "2h", "min": 2, "timezone": "Europe/Berlin"}]
+
+
+def test_a_schedule_is_replayed_beside_the_same_cluster_without_it(replay):
+    # Friday and Monday, with the change to summer time between them.
+    log = HEADER + "1|2027-03-26T08:00:00|00:10:00|4||\n2|2027-03-26T09:00:00|00:10:00|8||\n"
+    log += "3|2027-03-29T08:35:00|03:00:00|4||\n"
+    warm, cold = replay(log, schedule=WORKDAY)["runs"]
+    assert [(run["title"].endswith("no schedule"), run["mean_wait_s"]) for run in (warm, cold)] == [
+        (False, pytest.approx(100 / 3, abs=0.01)),
+        (True, 100),
+    ]
+    first_job, windows, monday_beyond = 100 + 600 + 300, 4 * 7200, 3900 + 300
+    assert warm["cost"] == pytest.approx((first_job + windows + monday_beyond) * 0.0001)
+    assert cold["cost"] == pytest.approx((3 * first_job + 100 + 10800 + 300) * 0.0001)
+    # At those hours in New York, the window in Berlin is over.
+    assert replay(log, "--timezone", "america/new_york", schedule=WORKDAY)["mean_wait_s"] == 100
+
+
+def test_a_log_in_swf_is_dated_by_its_header_or_begins_on_a_monday(replay):
+    saturday, jobs = "; UnixStartTime: 1798844400\n", swf((0, 60, 4), (9 * 3600, 60, 4))
+    assert [replay(head + jobs, schedule=WORKDAY)["mean_wait_s"] for head in ("", saturday)] == [50, 100]

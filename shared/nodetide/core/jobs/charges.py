@@ -35,7 +35,8 @@ class Machines:
                 end = entry.gone_at.timestamp() if entry.gone_at else math.inf
                 was_evicted = entry.reason is not None and entry.reason.kind == "evicted"
                 kind = entry.pool, entry.size, entry.priority
-                own[entry.node].append(_InService(entry.ready_at.timestamp(), end, kind, was_evicted))
+                # The scheduler rounds a job's start down.
+                own[entry.node].append(_InService(int(entry.ready_at.timestamp()), end, kind, was_evicted))
         # A node's next VM can be ready while its last is still being deleted.
         self._by_node = {
             node: [

@@ -174,7 +174,10 @@ def _known_times(days: Sequence[JobDay], meter: JobMeter | None, now: datetime) 
     complete = [span for day in days for span in day.complete]
     is_reporting = now.timestamp() < meter.until + _REPORT_IS_LATE_AFTER.total_seconds()
     # The meter cannot divide a minute.
-    busy = [(meter.until, meter.until + -meter.until % 60)] * is_reporting
+    busy = [
+        (meter.began - meter.began % 60, meter.began),
+        *[(meter.until, meter.until + -meter.until % 60)] * is_reporting,
+    ]
     idle = [(0, meter.began), *[(meter.until, _FOR_EVER)] * is_reporting]
     return {"busy": joined(complete + busy), "idle": joined(complete + idle)}
 

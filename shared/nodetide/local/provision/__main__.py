@@ -46,6 +46,7 @@ def provision(purpose: str) -> None:
             other.result()
     if purpose == "long-tests":
         debian.unpack(["firefox-esr", "fonts-dejavu-core"], tools.firefox.root)
+        debian.unpack(["slurmdbd", "slurm-client", "mariadb-server", "libnss-wrapper"], tools.accounting.root)
     if purpose == "long-tests" and os.geteuid() == 0:
         install_debian_root(tools, USUAL_SUITE)
 

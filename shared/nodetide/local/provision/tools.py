@@ -81,6 +81,10 @@ class Tools:
         return Unpacked(self.root / "chromium")
 
     @property
+    def accounting(self) -> Unpacked:
+        return Unpacked(self.root / "accounting")
+
+    @property
     def firefox(self) -> Unpacked:
         return Unpacked(self.root / "firefox")
 

@@ -95,6 +95,10 @@ class ExhaustedBudget(BaseModel):
     resets_at: datetime
     reason: Reason
 
+    @property
+    def cause(self) -> str:
+        return f"{self.reason.code}: {self.reason.message}"
+
 
 class BudgetNews(BaseModel):
     has_budgets: bool = False

@@ -18,7 +18,7 @@ from nodetide.head.jobs.shares import owner_name
 from nodetide.head.programs import run_program
 from nodetide.head.slurm.hooks import OUR_MARK
 from nodetide.model.api.jobs import task_spans
-from nodetide.model.errors import OperationFailed
+from nodetide.model.errors import BadInput, OperationFailed
 from nodetide.model.hostlist import expand
 
 _JOB_COLUMNS = (
@@ -67,8 +67,21 @@ class QueuedJob(NamedTuple):
 
     @property
     def name(self) -> str:
-        """As scontrol takes it."""
+        """Without the limit on an array's running tasks."""
         return re.sub(r"%\d+", "", self.id) if "%" in self.id else self.id
+
+    @property
+    def names_for_scontrol(self) -> list[str]:
+        """It takes no step in a range of tasks, and an argument has a limit."""
+        if "[" not in self.id:
+            return [self.id]
+        spans = task_spans(self.name.partition("[")[2])
+        parts = [
+            str(each)
+            for span in spans
+            for each in (span if span.step > 1 or len(span) == 1 else [f"{span[0]}-{span[-1]}"])
+        ]
+        return [f"{self.number}_[{some}]" for some in _in_calls(parts)]
 
     @property
     def count_of_tasks(self) -> int:
@@ -169,7 +182,7 @@ class QueueCommands:
         found = dict.fromkeys(nodes, Allocation(0, 0, 0))
         output = self._run("scontrol", "--details", "show", "job", job.id)
         for names, cpus, memory, gres in _ALLOCATION.findall(output):
-            with suppress(ValueError, OverflowError):
+            with suppress(BadInput, OverflowError):
                 said = Allocation(sum(map(len, task_spans(cpus))), int(memory), gpus_in(gres))
                 for node in expand(names) & found.keys():
                     found[node] = Allocation(*map(max, found[node], said))

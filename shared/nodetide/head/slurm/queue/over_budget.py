@@ -12,7 +12,6 @@ from typing import NamedTuple
 from nodetide.head.jobs.reporter import Reporter
 from nodetide.head.jobs.start_times import start_time_for
 from nodetide.head.slurm.commands import Job
-from nodetide.head.slurm.jobs import cause_of
 from nodetide.head.slurm.queue.commands import QueueCommands
 from nodetide.model.api.jobs import ExhaustedBudget
 from nodetide.model.errors import OperationFailed
@@ -83,7 +82,7 @@ class OverBudget:
         found, stops = self._starting_jobs() if stuck else {}, []
         for key, job in stuck.items():
             if budget := found[job.id][1] if job.id in found else None:
-                stops.append(Stop(job, cause_of(budget.reason), start_time_for(self._cluster, budget)))
+                stops.append(Stop(job, budget.cause, start_time_for(self._cluster, budget)))
                 self._withheld_at.update(dict.fromkeys(starts_for(job), time.monotonic()))
             else:
                 self._spared.add(key)

@@ -93,7 +93,7 @@ class Waits:
         if budget and own < (ours := start_time_for(self._cluster, budget)):
             if own > now:
                 memory.users[job.number] = own
-            said = cause_of(budget.reason)
+            said = budget.cause
             reason = causes.of_waiting(job._replace(eligible_time=str(ours)), said)
             return None if eligible == ours else ours, said, budget.reason if reason.kind == "limit" else reason
         start_time = max(own, now) if is_deferred else None
@@ -107,7 +107,9 @@ class Waits:
             alike[change].append(job)
         for (start_time, comment), jobs in islice(alike.items(), _MOST_PROCESSES):
             try:
-                self._commands.update_jobs([job.name for job in jobs], start_time, comment)
+                self._commands.update_jobs(
+                    [name for job in jobs for name in job.names_for_scontrol], start_time, comment
+                )
                 done += len(jobs)
             except OperationFailed as error:
                 # One of them may have started or ended meanwhile.
