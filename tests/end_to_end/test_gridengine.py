@@ -130,14 +130,14 @@ def test_jobs_pay_for_their_shares_and_a_used_up_budget_keeps_its_own_waiting(si
 
     not_at_the_turn_of_a_month()
     apply(0.4)
-    # No two of these that hold more than a node between them fit on one.
     shares = {
-        site.submit("paid", "-A", "ml", "-t", "1-2", "-l", "h_vmem=2304M", script="sleep 1"): 0.75,
-        site.submit("paid", "-l", "h_vmem=1G", script="sleep 2"): 0.5,
-        site.submit("paid", "-A", "physics", "-pe", "mpi", "3", "-l", "h_vmem=1G", script="sleep 7"): 1.5,
+        site.submit("paid", "-A", "ml", "-t", "1-2", script="sleep 1"): 0.5,
+        site.submit("paid", "-A", "physics", "-pe", "mpi", "3", script="sleep 6"): 1.5,
     }
+    shares[site.submit("paid", "-hold_jid", ",".join(shares), "-l", "h_vmem=2304M", script="sleep 1")] = 0.75
     held = site.submit("paid", "-A", "ml", "-h")
     eventually(lambda: site.vms("paid"))
+    eventually(lambda: not {row.split()[0] for row in site.cell.run("qstat").splitlines()} & shares.keys())
     see_out(site, "paid")
     eventually(lambda: site.stack.json("status", "lab")["budgets"][0]["exhausted"], pause=2)
     created, waiting = site.created("paid"), site.submit("paid", "-A", "ml", "-t", "1-2", script="echo ran >>paid")
@@ -147,7 +147,7 @@ def test_jobs_pay_for_their_shares_and_a_used_up_budget_keeps_its_own_waiting(si
         lambda: {job: lines().get(job, {}).get("total_cost", {}).get("total") for job in shares},
         pytest.approx(expected),
     )
-    assert [lines()[job]["account"] for job in shares] == ["ml", "(none)", "physics"]
+    assert [lines()[job]["account"] for job in shares] == ["ml", "physics", "(none)"]
     assert (site.created("paid"), site.notes("paid")) == (created, [])
 
     apply(1000)

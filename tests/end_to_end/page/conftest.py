@@ -24,7 +24,7 @@ def visit(stack, browser):
         page = contexts[-1].new_page()
         page.set_default_timeout(90_000)
         page.on("request", lambda request: asked.append(request.url))
-        page.on("pageerror", errors.append)
+        page.on("pageerror", lambda error: errors.append(error))
         page.on("console", lambda line: "Failed to load resource" in line.text or errors.append(line.text))
         page.goto(url or stack.json("dashboard", "lab", NODETIDE_TOKEN=token)["url"])
         return page

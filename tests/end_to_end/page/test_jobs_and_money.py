@@ -17,7 +17,7 @@ GENERAL = {"currency": "EUR", "budgets": [{"account": MARKUP, "amount": 0.25, "p
 
 
 @pytest.fixture(scope="module")
-def stack(tmp_path_factory):
+def stack(tmp_path_factory, browser):
     not_at_the_turn_of_a_month()
     with RunningStack(tmp_path_factory.mktemp("stack"), "--boot", "instant") as running:
         running.apply("lab", scheduler="slurm", pools=POOLS, general=GENERAL)

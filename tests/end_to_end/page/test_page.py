@@ -13,7 +13,7 @@ MARKUP = "<img src=x onerror=\"document.title='owned'\"><b>bold</b>" + "w" * 200
 
 
 @pytest.fixture(scope="module")
-def stack(tmp_path_factory):
+def stack(tmp_path_factory, browser):
     sizes = [{"name": "Standard_D4s_v5", "price": 0.25}]
     pools = {"cpu": pool(sizes=sizes, max=40, idle_timeout="1h"), "gpu": pool(idle_timeout="1h")}
     with RunningStack(tmp_path_factory.mktemp("stack"), "--boot", "instant") as running:

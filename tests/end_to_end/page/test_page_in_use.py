@@ -13,7 +13,7 @@ POOLS = {
 
 
 @pytest.fixture(scope="module")
-def stack(tmp_path_factory):
+def stack(tmp_path_factory, browser):
     with RunningStack(tmp_path_factory.mktemp("stack"), "--boot", "instant") as running:
         running.apply("lab", pools=POOLS)
         running.apply("other")

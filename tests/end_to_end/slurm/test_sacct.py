@@ -9,7 +9,7 @@ import pytest
 from tests.support.accounting import accounting
 from tests.support.clusters import pool
 from tests.support.slurm_site import slurm_site
-from tests.support.stack import eventually
+from tests.support.stack import eventually, eventually_equal
 
 pytestmark = pytest.mark.long
 
@@ -59,17 +59,19 @@ def test_every_kind_of_job_has_the_hours_that_sacct_has(site):
     site.in_a_terminal("srun", "-p", "cpu", "-n2", "sleep", "2")
     site.slurm.run("sbatch", "-p", "cpu", "--wrap", "sleep 3", ":", "-p", "cpu", "-c2")
     see_out(site)
+    eventually(lambda: by_nodetide(site).keys() - by_sacct(site).keys() == {"booting", "idle", "unused"})
 
     site.kill_service()
     unseen = site.submit("cpu", "sleep 3")
     eventually(lambda: site.job(unseen) == "COMPLETED")
     site.start_service()
-    time.sleep(15)
-    ours, theirs = by_nodetide(site), by_sacct(site)
-    print(ours, theirs)
     # A requeued run ends for us when it has left its nodes, which may be in the next second.
-    assert {job: ours[job] for job in theirs} == pytest.approx(theirs, abs=0.6)
-    assert ours.keys() - theirs.keys() == {"booting", "idle", "unused"}
+    theirs = by_sacct(site)
+    eventually_equal(
+        lambda: {job: hours for job, hours in by_nodetide(site).items() if job.isdecimal()},
+        pytest.approx(theirs, abs=0.6),
+    )
+    assert len(theirs) == 8
 
 
 def test_a_job_that_slurm_forgot_while_the_service_was_down_is_unknown(site):

@@ -268,10 +268,17 @@ def test_a_host_of_the_site_that_is_named_like_a_node_is_left_alone(start):
 def test_a_job_with_a_later_start_time_starts_no_vm_whenever_it_is_submitted(start, listing):
     def submit_just_after(command, output):
         if listing in command and not cell.jobs:
-            cell.submit(starts_later=True)
+            cell.submit(start_time=2**33)
         return output
 
     cell, world, service = start()
     cell.spoil = submit_just_after
     service.run(10)
     assert (len(cell.jobs), world.tried) == (1, [])
+
+
+def test_a_job_whose_start_time_has_passed_gets_its_vm(start):
+    cell, world, service = start()
+    cell.submit(start_time=1)
+    service.run(10)
+    assert len(world.tried) == 1

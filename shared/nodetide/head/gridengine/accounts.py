@@ -6,7 +6,7 @@ from datetime import UTC, datetime
 from pathlib import Path
 
 from nodetide.head.gridengine.commands import Commands
-from nodetide.head.gridengine.listings import read_jobs
+from nodetide.head.gridengine.listings import StartTimes, read_jobs
 from nodetide.head.gridengine.over_budget import OverBudget
 from nodetide.head.gridengine.planning import Look
 from nodetide.head.gridengine.runs import Runs
@@ -23,7 +23,7 @@ class Accounts:
         self._runs = Runs(JobMeter(folder), commands)
         self._over_budget = OverBudget(cluster, folder, commands, reporter)
 
-    def follow(self, look: Look) -> Look:
+    def follow(self, look: Look, start_times: StartTimes) -> Look:
         """Returns the look without the jobs that are to start no node."""
         now = datetime.now(UTC)
         self._reporter.hear_of(look.overview.revision)
@@ -33,6 +33,7 @@ class Accounts:
             # Scaling must go on. The next round counts this time too.
             log.warning("The jobs' time could not be counted: %s", error)
         if self._over_budget.follow(look, now):
-            look = replace(look, jobs=read_jobs(self._commands))
+            start_times.forget()
+            look = replace(look, jobs=read_jobs(self._commands, start_times))
         self._over_budget.explain(look.jobs, now)
         return look

@@ -2,6 +2,7 @@
 
 import io
 import re
+import time
 from collections import defaultdict
 from collections.abc import Iterator, Sequence
 from dataclasses import dataclass, field
@@ -16,6 +17,8 @@ from nodetide.model.reasons import Reason
 # Grid Engine passes these on from a job's name, and XML forbids them. One user's job must not blind the service.
 _NOT_FOR_XML = bytes([*range(9), 11, 12, *range(14, 32), *range(128, 256)])
 JOBS_PER_CALL = 500
+# In seconds. A user may change one.
+_START_TIMES_LAST = 60
 _OPEN_END = 9_999_999
 _TASKS = re.compile(r"(\d+)(?:-(\d+)(?::(\d+))?)?")
 
@@ -105,10 +108,29 @@ def short(host: str) -> str:
     return host.lower().partition(".")[0]
 
 
-def read_jobs(commands: Commands) -> Jobs:
+class StartTimes:
+    """Those of `qsub -a`. Only `qstat -j` shows them, and is slow."""
+
+    def __init__(self, commands: Commands) -> None:
+        self._commands, self._times, self._read_at = commands, dict[int, int](), 0.0
+
+    def forget(self) -> None:
+        self._times = {}
+
+    def still_ahead(self, numbers: set[int]) -> set[int]:
+        now = time.time()
+        if abs(now - self._read_at) > _START_TIMES_LAST:
+            self._times, self._read_at = {}, now
+        found = read_details(self._commands, sorted(numbers - self._times.keys()))
+        self._times |= {number: details.not_before for number, details in found.items()}
+        return {number for number in numbers if self._times.get(number, now) >= now}
+
+
+def read_jobs(commands: Commands, start_times: StartTimes) -> Jobs:
     every = _elements(commands, "job_list", "qstat", "-xml", "-u", "*", "-s", "prs", "-r", "-g", "t")
-    # There, a job with a start time in the future looks like any other. Read second, this misses no new one.
-    not_yet = {_number(job) for job in _elements(commands, "job_list", "qstat", "-xml", "-u", "*", "-s", "ha")}
+    # There, a job with a start time looks like any other. Read second, this misses no new one.
+    timed = {_number(job) for job in _elements(commands, "job_list", "qstat", "-xml", "-u", "*", "-s", "ha")}
+    not_yet = start_times.still_ahead(timed)
     jobs = Jobs()
     for job in every:
         number, state, tasks = _number(job), job.findtext("state") or "", job.findtext("tasks")

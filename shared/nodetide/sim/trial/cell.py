@@ -37,7 +37,8 @@ class Job:
     tasks: str = ""
     queue: str = ""
     asks: dict[str, str] = field(default_factory=dict)
-    starts_later: bool = False
+    # A Unix time, from `qsub -a`.
+    start_time: int = 0
 
     def xml(self) -> str:
         parts = {"JB_job_number": self.number, "JB_name": "a\x01\xe9", "JB_owner": "analyst", "state": self.state}
@@ -84,7 +85,13 @@ class PaperCell(Commands):
         self.output("qconf", option, *fields.values())
 
     def _qstat(self, *options: str) -> str:
-        listed = "".join(job.xml() for job in self.jobs if job.state and (job.starts_later or "ha" not in options))
+        if "-j" in options:
+            found = (job for job in self.jobs if str(job.number) in options[-1].split(","))
+            each = "<element><JB_job_number>{0.number}</JB_job_number>"
+            each += "<JB_execution_time>{0.start_time}</JB_execution_time></element>"
+            return f"<detailed_job_info><djob_info>{''.join(map(each.format, found))}</djob_info></detailed_job_info>"
+        # `-s ha` goes on listing a job after its start time has passed.
+        listed = "".join(job.xml() for job in self.jobs if job.state and (job.start_time or "ha" not in options))
         return f"<job_info><queue_info></queue_info><job_info>{listed}</job_info></job_info>"
 
     def _qhost(self, *_: str) -> str:
