@@ -53,6 +53,7 @@ bench:
 	$(BIN)/python benchmarks/bursts.py
 	$(BIN)/python benchmarks/bulk.py
 	$(BIN)/python benchmarks/history_size.py
+	$(BIN)/python benchmarks/job_costs.py
 	$(BIN)/python benchmarks/slurm_load.py
 	$(BIN)/python benchmarks/beside_a_peer.py
 	$(BIN)/python benchmarks/vanished_to_requeue.py

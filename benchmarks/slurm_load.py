@@ -1,4 +1,4 @@
-"""What the head service costs itself and the controller, beside 2,000 nodes and 50,000 queued jobs."""
+"""Beside 2,000 nodes and 50,000 queued jobs: what the head service costs, and how long `why` takes for a job."""
 
 import re
 import time
@@ -7,7 +7,7 @@ from pathlib import Path
 import psutil
 from bench_stack import apply_cluster, running_stack
 from busy_stack import until
-from slurm_stack import serving, slurm_folder
+from slurm_stack import seconds_of, serving, slurm_folder
 
 from nodetide.head.client import Client
 from nodetide.local.private_slurm import PrivateSlurm
@@ -19,11 +19,14 @@ NODES, NODES_UP, QUEUED, SECONDS = 2000, 11, 50_000, 120
 OWN_CALLS = ("JOB_INFO", "NODE_INFO", "PARTITION_INFO", "BUILD_INFO")
 
 
-def fill_the_queue(slurm: PrivateSlurm) -> None:
-    """A change to some tasks of an array gives each of them a record of its own."""
+def fill_the_queue(slurm: PrivateSlurm) -> str:
+    """A change to some tasks of an array gives each of them a record of its own. Returns one of the last."""
     for _ in range(QUEUED // 1000):
-        array = slurm.run("sbatch", "--parsable", "-p", "cpu", "--hold", "--array=0-999", "--wrap", "true").strip()
-        slurm.run("scontrol", "update", f"JobId={array}_[1-999]", "Comment=queued")
+        array = slurm.run("sbatch", "--parsable", "-p", "cpu", "--hold", "--array=0-1000", "--wrap", "true").strip()
+        slurm.run("scontrol", "update", f"JobId={array}_[1-1000]", "Comment=queued")
+        # Without the array's own record, squeue shows each task in a row of its own too.
+        slurm.run("scancel", f"{array}_0")
+    return f"{array}_500"
 
 
 def sdiag(slurm: PrivateSlurm, *options: str) -> str:
@@ -48,7 +51,7 @@ def main() -> None:
             up = f"hpc-cpu-[1-{NODES_UP}]"
             slurm.run("scontrol", "update", f"NodeName={up}", "State=POWER_UP")
             until(lambda: [node.state for node in Client().nodes("hpc")] == ["ready"] * NODES_UP, patience=120)
-            fill_the_queue(slurm)
+            job = fill_the_queue(slurm)
             records = len(slurm.run("squeue", "--noheader", "--format=%A").splitlines())
             others = f"--exclude=hpc-cpu-[{NODES_UP + 1}-{NODES}]"
             slurm.run("sbatch", "-p", "cpu", others, "--array=1-10000", "--output=/dev/null", "--wrap", "sleep 1")
@@ -59,6 +62,9 @@ def main() -> None:
             time.sleep(SECONDS)
             used, took, report = sum(process.cpu_times()[:4]) - before, time.monotonic() - began, sdiag(slurm)
             status = Client().status("hpc", afresh=True)
+            as_admin, as_user, a_node = (
+                seconds_of("why", *each) for each in (("hpc", job), (job,), ("hpc", "hpc-cpu-1"))
+            )
     calls = {
         name: (int(n), int(total))
         for name, n, total in re.findall(r"REQUEST_(\w+) .*count:(\d+).*total_time:(\d+)", report)
@@ -68,6 +74,7 @@ def main() -> None:
     print(f"  its CPU, with its commands': {used / took:.1%} of a core (target: 10%)")
     print(f"  the controller's time for it: {sum(total for _, total in own.values()) / 1e6 / took:.1%} (target: 5%)")
     print(f"  a look every {took / own['NODE_INFO'][0]:.1f} s, and squeue {own['JOB_INFO'][0]} times in {took:.0f} s")
+    print(f"  why CLUSTER JOB: {as_admin:.2f} s, why JOB: {as_user:.2f} s (target: 1). For a node: {a_node:.2f} s")
     if status.head_heard_at:
         print(f"  the app's last snapshot was {(status.now - status.head_heard_at).total_seconds():.0f} s old")
 

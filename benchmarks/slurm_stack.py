@@ -1,9 +1,11 @@
 """The local stack with a private Slurm and the head's service."""
 
 import os
+import statistics
 import subprocess
 import sys
 import tempfile
+import time
 from collections.abc import Callable, Iterator, Sequence
 from contextlib import contextmanager
 from pathlib import Path
@@ -43,6 +45,16 @@ def serving(
         finally:
             service.terminate()
             slurm.stop_controller()
+
+
+def seconds_of(*command: str) -> float:
+    """The median of five runs of that command, from outside."""
+    times = []
+    for _ in range(5):
+        began = time.perf_counter()
+        subprocess.run([*NODETIDE, *command], check=True, capture_output=True)
+        times.append(time.perf_counter() - began)
+    return statistics.median(times)
 
 
 def was_requeued(slurm: PrivateSlurm, job: str) -> bool:

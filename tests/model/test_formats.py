@@ -9,9 +9,13 @@ import pytest
 
 from nodetide.core.health.drift import config_hashes_of
 from nodetide.head.gridengine import membership
+from nodetide.head.gridengine.over_budget import DeferredMemory
 from nodetide.head.hostfactory.tickets import Ticket
+from nodetide.head.jobs.meter import MeterMemory
 from nodetide.head.slurm.memory import Memory
+from nodetide.head.slurm.queue.waits import WaitsMemory
 from nodetide.model import records
+from nodetide.model.api.jobs import BudgetNews, JobQueue, JobUsage
 from nodetide.model.errors import OperationFailed
 from nodetide.model.keys import derive_key
 from nodetide.model.messages import events, signing
@@ -26,6 +30,7 @@ RECORDS = {
     for found in pkgutil.iter_modules(records.__path__, f"{records.__name__}.")
     for name, shape in vars(import_module(found.name)).items()
 }
+RECORDS |= {"JobQueue": JobQueue}
 # The samples name each record as its class was called then.
 RECORDS |= {then: RECORDS[now] for then, now in RENAMED.items()}
 SHAPES = {
@@ -34,6 +39,11 @@ SHAPES = {
     "slurm_memory": Memory,
     "gridengine_memory": membership.Memory,
     "ticket": Ticket,
+    "meter_memory": MeterMemory,
+    "job_report": JobUsage,
+    "budget_news": BudgetNews,
+    "slurm_start_times": WaitsMemory,
+    "gridengine_start_times": DeferredMemory,
 }
 STORED = [json.loads(path.read_text()) for path in sorted(Path(__file__).with_name("formats").glob("*.json"))]
 

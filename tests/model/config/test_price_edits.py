@@ -2,7 +2,7 @@ import json
 
 import pytest
 
-from nodetide.model.config.price_edits import with_prices
+from nodetide.model.config.price_edits import with_currency, with_prices
 
 BOTH = {"price": 0.192, "spot_price": 0.00004}
 ENTRY = "{name: A, price: 0.192, spot_price: 0.00004}"
@@ -45,3 +45,15 @@ def test_a_json_file_stays_json():
     text = json.dumps({"pools": {"cpu": {"sizes": ["A", {"name": "B"}]}}}, indent=1)
     sizes = json.loads(with_prices(text, {("cpu", 0): BOTH, ("cpu", 1): BOTH}))["pools"]["cpu"]["sizes"]
     assert sizes == [{"name": name} | BOTH for name in "AB"]
+
+
+@pytest.mark.parametrize(
+    ("before", "after"),
+    [
+        ("name: lab  # ours\r\npools: {}\r\n", "name: lab  # ours\r\ncurrency: EUR\r\npools: {}\r\n"),
+        ('{"name": "lab"}', '{"name": "lab", "currency": "EUR"}'),
+        ("currency: eur\nname: lab\n", "currency: eur\nname: lab\n"),
+    ],
+)
+def test_the_currency_follows_the_name_unless_the_file_has_one(before, after):
+    assert with_currency(before, "EUR") == after

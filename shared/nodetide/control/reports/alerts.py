@@ -33,8 +33,9 @@ _CALM = timedelta(minutes=15)
 def raise_alerts(context: Context, clusters: list[str]) -> None:
     present, unread = _present(context, clusters)
     for cluster, problem in present.values():
-        # An alert rule in infra/ looks for these words.
-        log.warning("Grave problem: %s in %s. %s", problem.topic, cluster or "no cluster", problem.reason.message)
+        # An alert rule in infra/ looks for these words, and fires once for each kind in each cluster.
+        kind = problem.reason.code.lower() if problem.budget else problem.topic
+        log.warning("Grave problem: %s in %s. %s", kind, cluster or "no cluster", problem.reason.message)
     if context.webhook is None:
         return
     found, now = context.history.scan(rows.NO_CLUSTER, rows.INCIDENTS), context.runtime.now()
