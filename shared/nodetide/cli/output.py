@@ -19,7 +19,7 @@ if TYPE_CHECKING:
     from nodetide.cli.table import Table
     from nodetide.model.api.status import Amount, BackOffView
     from nodetide.model.reasons import Reason
-    from nodetide.model.records.history import Log
+    from nodetide.model.records.logs import Log
 
 _WIDTH_OF_A_PIPE = 10_000
 _PATIENCE_OF_COMPLETION = 2

@@ -6,6 +6,7 @@ from pydantic import BaseModel
 
 from nodetide.head.api import Answer
 from nodetide.head.status_client import StatusClient
+from nodetide.head.why_client import WhyClient
 from nodetide.model.api import views
 from nodetide.model.api.callers import Caller
 from nodetide.model.api.head_views import HeadIdentity, Polled
@@ -16,10 +17,11 @@ from nodetide.model.config.setup import WITH_CONTENT
 from nodetide.model.errors import BadInput
 from nodetide.model.names import checked_name, is_name
 from nodetide.model.records import backups
-from nodetide.model.records.history import AuditEntry, DeadLetter, Log
+from nodetide.model.records.history import AuditEntry, DeadLetter
+from nodetide.model.records.logs import Log
 
 
-class Client(StatusClient):
+class Client(StatusClient, WhyClient):
     def cluster(self, name: str) -> views.ClusterView:
         return self.call(views.ClusterView, "GET", _under(name))
 
@@ -74,9 +76,6 @@ class Client(StatusClient):
 
     def poll_queues(self, name: str) -> Polled:
         return self.call(Polled, "POST", _under(name, "/poll-queues"))
-
-    def why(self, name: str, subject: str) -> views.Why:
-        return self.call(views.Why, "GET", _under(name, "/why"), params={"subject": subject})
 
     def logs(self, name: str, node: str, every_machine: bool) -> list[Log]:
         return self.call(list[Log], "GET", _under(name, "/logs"), params={"node": node, "every_machine": every_machine})

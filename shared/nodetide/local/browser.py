@@ -11,12 +11,14 @@ from playwright.sync_api import Browser, Playwright, sync_playwright
 from nodetide.local.provision.tools import Tools, Unpacked
 
 # Firefox takes any name for this machine's own, and has none of its services.
-_FIREFOX_OFFLINE: dict[str, str | float | bool] = {
+_FIREFOX_SETTINGS: dict[str, str | float | bool] = {
     "network.dns.forceResolve": "127.0.0.1",
     "network.proxy.type": 0,
     "network.trr.mode": 5,
     "network.captive-portal-service.enabled": False,
     "network.connectivity-service.enabled": False,
+    # It is always dark, since a test cannot choose its colour scheme.
+    "layout.css.prefers-color-scheme.content-override": 0,
 }
 
 
@@ -41,7 +43,7 @@ def firefox() -> Iterator[Browser]:
         browser = playwright.firefox.launch(
             channel="moz-firefox",
             executable_path=unpacked.root / "usr/lib/firefox-esr/firefox-esr",
-            firefox_user_prefs=_FIREFOX_OFFLINE,
+            firefox_user_prefs=_FIREFOX_SETTINGS,
             env={**environment},
         )
         with browser:

@@ -99,7 +99,16 @@ def test_a_slow_action_shows_progress_and_its_late_answer_closes_no_other_dialog
 
 def test_after_a_lost_reply_asking_again_tells_what_became_of_the_first_try(stack, visit):
     page, before = visit(), len(requests_of(stack))
-    page.route("**/up", lambda route: (route.fetch(), route.abort()), times=1)
+    # Firefox's driver cannot pass a call's body on, so the reply is lost in the page itself.
+    page.evaluate("""() => {
+        const real = fetch;
+        fetch = async (url, options) => {
+            const reply = await real(url, options);
+            if (!url.endsWith("/up")) return reply;
+            fetch = real;
+            throw new TypeError();
+        };
+    }""")
     add_nodes(page)
     expect(page.get_by_role("dialog").get_by_role("alert")).to_contain_text("may have been done")
     expect(page.get_by_label("Count")).not_to_be_editable()

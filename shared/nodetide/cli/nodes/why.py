@@ -28,15 +28,16 @@ def why(
 
     `nodetide why JOB`, with no cluster, asks only Slurm. Any user can run it wherever squeue works.
     """
+    # Each way imports only its own, since a user waits for this.
     if subject is None:
         from nodetide.head.slurm.queue.commands import QueueCommands
         from nodetide.head.slurm.queue.why import why_from_slurm
 
         story = why_from_slurm(cluster, QueueCommands())
     else:
-        from nodetide.head.client import Client
+        from nodetide.head.why_client import WhyClient
 
-        story = Client().why(cluster, subject)
+        story = WhyClient().why(cluster, subject)
     if as_json:
         return print_json(story)
     aside = f" (Slurm's reason: {story.scheduler_reason})" if story.scheduler_reason else " (busy)" * story.busy

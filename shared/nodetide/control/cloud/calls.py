@@ -24,7 +24,7 @@ from nodetide.core.facts import Answer, Observation, QuotaUsage
 from nodetide.core.scale_sets.set_facts import SetObservation
 from nodetide.model.reasons import Reason
 from nodetide.model.records.cluster import Cluster
-from nodetide.model.records.history import Log
+from nodetide.model.records.logs import Log
 from nodetide.model.records.nodes import Machine
 
 log = logging.getLogger(__name__)

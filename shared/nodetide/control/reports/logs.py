@@ -9,7 +9,7 @@ from nodetide.control.context import Context
 from nodetide.control.ports import Conflict
 from nodetide.model.reasons import fit_to_store
 from nodetide.model.records import rows
-from nodetide.model.records.history import Log
+from nodetide.model.records.logs import Log
 from nodetide.model.records.nodes import Machine
 
 KEPT_CHARACTERS = 12_000

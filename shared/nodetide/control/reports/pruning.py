@@ -10,7 +10,7 @@ from nodetide.control.context import Context, Retention
 from nodetide.control.ports import SCANNED_PER_SECOND, Conflict, in_transactions, put_one, remove_all
 from nodetide.control.reports.history import day_key, file_by_time, month_key, pruning_of
 from nodetide.model.records import rows
-from nodetide.model.records.history import Log
+from nodetide.model.records.logs import Log
 from nodetide.model.records.nodes import Machine
 from nodetide.model.records.rows import Row
 from nodetide.model.records.summary import Summary

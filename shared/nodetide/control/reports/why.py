@@ -22,15 +22,15 @@ from nodetide.core.schedulers.snapshots import is_head_silent
 from nodetide.core.state import State
 from nodetide.model.api.jobs import JobGroup, JobQueue, JobState
 from nodetide.model.api.status import BackOffView
-from nodetide.model.api.views import Attempt, Moment, Why
+from nodetide.model.api.why import Attempt, Moment, Why
 from nodetide.model.errors import NotFound
 from nodetide.model.hostlist import expand, fold, in_order
 from nodetide.model.names import pool_of
 from nodetide.model.reasons import Reason
 from nodetide.model.records import rows
 from nodetide.model.records.cluster import Head
-from nodetide.model.records.history import Log
 from nodetide.model.records.ledger import BackOff
+from nodetide.model.records.logs import Log
 from nodetide.model.records.nodes import Machine, MachineState, Node
 from nodetide.model.records.requests import Request
 

@@ -3,6 +3,7 @@
 import re
 from collections.abc import Sequence
 from datetime import UTC, datetime, timedelta
+from functools import lru_cache
 from typing import NamedTuple
 
 from pydantic import BaseModel
@@ -61,6 +62,7 @@ class PoolState(NamedTuple):
     stopped: int
 
 
+@lru_cache(256)
 def slurms_code(text: str) -> str:
     """squeue shows a sentence in place of some."""
     if text.startswith(("Nodes required for job are DOWN", "NodeDown")):

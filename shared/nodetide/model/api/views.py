@@ -14,7 +14,6 @@ from nodetide.model.hostlist import Hosts
 from nodetide.model.hostlist_syntax import MAX_HOSTS
 from nodetide.model.reasons import Reason, Unmet
 from nodetide.model.records.cluster import SizeFacts
-from nodetide.model.records.history import Log
 from nodetide.model.records.nodes import MachineState
 from nodetide.model.records.requests import RequestState
 
@@ -99,40 +98,6 @@ class RequestView(BaseModel):
     tags: dict[str, str] = {}
     environment: dict[str, str] = {}
     pools: list[str] = []
-
-
-class Moment(BaseModel):
-    time: datetime
-    what: str
-    # In a node's timeline, the one that it is about.
-    vm: str | None = None
-
-
-class Attempt(BaseModel):
-    """One machine, and so one offering that was tried."""
-
-    node: str
-    vm: str
-    size: str
-    zone: str | None
-    priority: str
-    state: MachineState
-    reason: Reason | None
-
-
-class Why(BaseModel):
-    subject: str
-    about: Literal["node", "request", "job"]
-    state: str
-    timeline: list[Moment]
-    tried: list[Attempt]
-    set_aside: list[BackOffView]
-    reason: Reason | None
-    # Of the last machine that failed.
-    log: Log | None = None
-    busy: bool = False
-    # Of a job: Slurm's own word, such as Resources.
-    scheduler_reason: str | None = None
 
 
 class MetricsToken(BaseModel):

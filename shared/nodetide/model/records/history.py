@@ -1,23 +1,12 @@
-"""What the history table holds besides past machines: logs, dead letters, the audit log and open alerts."""
+"""What the history table holds besides past machines and logs: dead letters, the audit log and open alerts."""
 
 from datetime import datetime
-from typing import Literal
 
 from pydantic import BaseModel
 
 from nodetide.model.api.reports import HistoryEntry
 from nodetide.model.api.status import Problem
 from nodetide.model.hostlist import Hosts
-
-
-class Log(BaseModel):
-    node: str
-    vm: str
-    time: datetime
-    source: Literal["agent", "console"]
-    # The one that failed, if any did.
-    step: str | None
-    text: str
 
 
 class DeadLetter(BaseModel):

@@ -15,9 +15,10 @@ from nodetide.control.triggers.polling import poll_for
 from nodetide.model.api import views
 from nodetide.model.api.head_views import Polled
 from nodetide.model.api.jobs import WaitingJobs
+from nodetide.model.api.why import Why
 from nodetide.model.hostlist import expand
 from nodetide.model.records import rows
-from nodetide.model.records.history import Log
+from nodetide.model.records.logs import Log
 from nodetide.model.records.nodes import MachineState
 from nodetide.model.records.requests import Origin, RequestState
 
@@ -95,7 +96,7 @@ def poll_queues(records: Records) -> Polled:
 
 
 @router.get("/why", openapi_extra=reads())
-def tell_why(records: Records, subject: Annotated[str, Query(examples=["lab-cpu-1"])]) -> views.Why:
+def tell_why(records: Records, subject: Annotated[str, Query(examples=["lab-cpu-1"])]) -> Why:
     """The timeline of a node or a request, or why a job waits."""
     return why(records, subject)
 

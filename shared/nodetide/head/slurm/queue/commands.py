@@ -208,7 +208,7 @@ class QueueCommands:
     def cancel(self, job: str) -> None:
         self._run("scancel", job)
 
-    def _rows(self, variable: str | None, columns: Sequence[str], *command: str) -> Iterator[list[str]]:
+    def _rows(self, variable: str | None, columns: Sequence[str], *command: str) -> Iterator[tuple[str, ...]]:
         delimiter = f"|{os.urandom(6).hex()}|"
         form = ",".join(f"{column}:{delimiter}" for column in columns)
         arguments, variables = ([], {variable: form}) if variable else ([f"--Format={form}"], {})
@@ -216,8 +216,8 @@ class QueueCommands:
         *fields, rest = self._run(*command, "--noheader", *arguments, **variables).split(delimiter)
         if rest != "\n" * bool(fields) or len(fields) % len(columns):
             raise OperationFailed(f"The output of {command[0]} is cut off or unreadable.")
-        for start in range(0, len(fields), len(columns)):
-            yield [fields[start].lstrip(), *fields[start + 1 : start + len(columns)]]
+        fields[:: len(columns)] = map(str.lstrip, fields[:: len(columns)])
+        return zip(*[iter(fields)] * len(columns), strict=True)
 
     def _run(self, *command: str, **variables: str) -> str:
         # Such variables would filter or reformat the output.

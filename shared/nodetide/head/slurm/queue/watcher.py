@@ -22,7 +22,7 @@ from nodetide.model.hostlist import in_order
 from nodetide.model.names import pool_of
 
 # In seconds.
-_SHORTEST_PAUSE, _LONGEST_PAUSE, _PAUSE_PER_JOB = 2, 60, 0.002
+_SHORTEST_PAUSE, _LONGEST_PAUSE, _PAUSE_PER_JOB = 2, 100, 0.002
 _SETTINGS_LAST = 60
 # A job that has waited in the prolog shows as running a moment after its start time.
 _LAG = 2

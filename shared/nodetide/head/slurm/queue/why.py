@@ -7,7 +7,7 @@ from datetime import UTC, datetime
 from nodetide.core.jobs.waiting import slurms_code
 from nodetide.head.slurm.queue.causes import Causes, stem_of
 from nodetide.head.slurm.queue.commands import QueueCommands, QueuedJob, number_in
-from nodetide.model.api.views import Moment, Why
+from nodetide.model.api.why import Moment, Why
 from nodetide.model.errors import BadInput, NotFound, OperationFailed
 
 _JOB = re.compile(r"([0-9]{1,10}(?:[_+][0-9]{1,10})?)(?:_\[[0-9,:%-]*\]|\.[0-9a-z]+)?")
