@@ -17,7 +17,7 @@ _PLAIN_WORDS = {
     "model_type": "must be a mapping of keys to values",
     "model_attributes_type": "must be a mapping of keys to values",
     "dict_type": "must be a mapping of keys to values",
-    "string_type": "must be text",
+    "string_type": "must be text. If it looks like a number, put it in quotes",
     "int_type": "must be a whole number",
     "int_parsing": "must be a whole number",
     "int_from_float": "must be a whole number",
@@ -86,7 +86,7 @@ def _words(detail: ErrorDetails, model: type[BaseModel]) -> str:
             + cut
         )
     if detail["type"] == "invalid_key":
-        return "is a number where a key belongs. Write a decimal with a point, as in 0.78"
+        return "is a number where a key belongs. Write a decimal with a point, as in 0.78, and thousands as in 5000"
     if detail["type"] == "missing":
         return "is required"
     if detail["input"] is None:

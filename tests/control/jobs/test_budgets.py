@@ -125,6 +125,8 @@ def test_an_earlier_head_service_is_sent_no_key_that_it_would_refuse():
         ([{"account": "ml", "user": "ada"}], {}, "give account or user, not both"),
         ([{"account": None}], {}, "account: has no value"),
         ([{"account": "ml"}, {"account": "ML"}], {}, "already has a budget per day"),
+        ([{"account": 7}], {}, "put it in quotes"),
+        ([{"account": "ml, bio"}], {}, "must be one name"),
         ([{"per": "year"}], {}, "must be 'day', 'week' or 'month'"),
         ([{"amount": -1}], {}, "amount: must be greater than or equal to 0"),
         ([{"user": "ada"}], {"scheduler": "symphony"}, "only on Slurm and Grid Engine"),

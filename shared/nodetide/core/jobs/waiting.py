@@ -96,7 +96,7 @@ def booting(nodes: str, pools: Sequence[str], usual_seconds: int | None) -> Reas
     if not pools:
         message = "The job has its nodes, and Slurm is about to start it."
         return Reason(code="Configuring", kind="transient", message=message, advice=_GOES_ON)
-    which = f"{shortened(nodes, 200)} {'are' if re.search(r'[,[]', nodes) else 'is'}" if nodes else "Its nodes are"
+    which = f"{shortened(nodes, 200)} {'are' if re.search(r'[,[]', nodes) else 'is'}" if nodes else "The nodes are"
     where = f"pool{'s' * (len(pools) > 1)} {', '.join(pools)}"
     usual = f"No start in {where} has been timed yet."
     if usual_seconds is not None:

@@ -10,11 +10,7 @@ from nodetide.model.config.setup import Section, unless_given
 MAX_BUDGETS = 500
 
 Per = Literal["day", "week", "month"]
-_Owner = Annotated[
-    str,
-    values.matching(r"[^\x00-\x1f\x7f]{1,100}", "must be one name of up to 100 characters"),
-    BeforeValidator(lambda name: str(name) if type(name) is int else name, json_schema_input_type=str | int),
-]
+_Owner = Annotated[str, values.matching(r"[^\x00-\x1f\x7f,]{1,100}", "must be one name of up to 100 characters")]
 
 
 class SpendingBudget(Section):

@@ -41,7 +41,7 @@ def _known_zones() -> dict[str, str]:
 def _time_zone(text: str) -> str:
     name = text.strip().replace(" ", "_")
     if name.lower() not in _known_zones():
-        hint = did_you_mean(name[:60], _known_zones().values())
+        hint = did_you_mean(name[:60], (each for each in _known_zones().values() if "/" in each))
         raise ValueError(f"must be a time zone's name, such as Europe/Berlin.{hint}".removesuffix("."))
     return _known_zones()[name.lower()]
 

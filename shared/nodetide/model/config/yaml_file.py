@@ -133,6 +133,8 @@ class YamlFile:
         problem = " ".join(filter(None, [error.context, error.problem]))
         if "\\t" in problem:
             problem = "YAML allows no tab here. Use spaces"
+        if "alias" in problem:
+            problem += ". Put a value that begins with * in quotes"
         mark = error.problem_mark or error.context_mark
         line = mark.line + 1 if mark else 1
         # It looks like any other space, and the parser may stumble only on the next line.
