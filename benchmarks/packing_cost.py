@@ -10,7 +10,7 @@ from xml.etree.ElementTree import XMLParser
 
 from nodetide.head.gridengine.commands import Commands
 from nodetide.head.gridengine.configuration import Complex, Configuration, Environment
-from nodetide.head.gridengine.listings import StartTimes, read_jobs
+from nodetide.head.gridengine.listings import JobDetails, read_jobs
 from nodetide.head.gridengine.planning import Look, Planner
 from nodetide.head.gridengine.shut_pools import ShutPools
 from nodetide.head.gridengine.stalls import Stalls
@@ -77,7 +77,7 @@ def measure(kinds: int) -> str:
     commands, marks = Recorded(kinds), [time.perf_counter()]
     XMLParser(target=object()).feed(commands.listing)
     marks.append(time.perf_counter())
-    jobs = read_jobs(commands, StartTimes(commands))
+    jobs = read_jobs(commands, JobDetails(commands))
     marks.append(time.perf_counter())
     overview = Overview(pools=pools, known_pools=[], limits=unlimited, left=unlimited, machines=[])
     look = Look("lab", overview, configuration, {}, jobs, 0)

@@ -116,8 +116,8 @@ def test_doctor_names_a_queue_that_the_cell_lacks(site):
 
 
 def test_jobs_pay_for_their_shares_and_a_used_up_budget_keeps_its_own_waiting(site):
-    def apply(amount):
-        budgets = [{"account": "ml", "amount": amount, "per": "month"}]
+    def apply(amount, *more):
+        budgets = [{"account": "ml", "amount": amount, "per": "month"}, *more]
         general = {"daemon": "gridengine-exec", "budgets": budgets}
         site.stack.apply("lab", scheduler="gridengine", pools=POOLS, general=general)
 
@@ -150,6 +150,17 @@ def test_jobs_pay_for_their_shares_and_a_used_up_budget_keeps_its_own_waiting(si
     assert [lines()[job]["account"] for job in shares] == ["ml", "physics", "(none)"]
     assert (site.created("paid"), site.notes("paid")) == (created, [])
 
+    running = site.submit("paid", script=site.until_told("spender"))
     apply(1000)
-    eventually(lambda: site.notes("paid") == ["ran"] * 2)
+    eventually(lambda: site.notes("paid") == ["ran"] * 2 and site.hosts_of(running))
+
+    # Beside that job, a slot is free.
+    apply(1000, {"user": "root", "amount": 0, "per": "day"})
+    eventually(lambda: "users root" in site.cell.run("qconf", "-srqs", check=False))
+    late = site.submit("paid", script="echo ran >>paid")
+    eventually(lambda: "user root" in site.stack.run("why", "lab", late, expect=None).stdout)
+    assert (len(site.notes("paid")), bool(site.hosts_of(running))) == (2, True)
+    apply(1000)
+    eventually(lambda: len(site.notes("paid")) == 3)
+    site.tell("spender")
     assert "hqw" in next(row for row in site.cell.run("qstat").splitlines() if row.split()[0] == held)

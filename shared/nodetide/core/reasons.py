@@ -9,7 +9,7 @@ from nodetide.model.hostlist import fold
 from nodetide.model.hostlist_syntax import shortened
 from nodetide.model.messages.events import OutOfService, SlurmConf
 from nodetide.model.names import pool_of
-from nodetide.model.reasons import Reason
+from nodetide.model.reasons import BUDGET_EXHAUSTED_CODE, Reason
 from nodetide.model.records.ledger import BackOff
 from nodetide.model.validation import did_you_mean
 
@@ -161,7 +161,6 @@ QUARANTINED = Reason(
 )
 
 
-BUDGET_EXHAUSTED_CODE = "BudgetExhausted"
 PAUSED_CODE = "ClusterPaused"
 
 
@@ -262,7 +261,7 @@ def all_of(found: Sequence[Reason]) -> Reason:
 def no_offering_left(obstacles: Sequence[BackOff]) -> Reason:
     """Azure's own words for the last offering that failed."""
     last = max(reversed(obstacles), key=lambda entry: entry.failed_at).reason
-    if last.code == PAUSED_CODE:
+    if last.code in (PAUSED_CODE, BUDGET_EXHAUSTED_CODE):
         return last
     soonest = min(entry.until for entry in obstacles)
     return last.model_copy(update={"advice": f"{last.advice} Nothing else is left to try until {clock(soonest)}."})

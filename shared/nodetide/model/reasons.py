@@ -12,6 +12,8 @@ Kind = Literal[
     "evicted", "unhealthy", "limit", "timeout", "transient", "unknown",
 ]  # fmt: skip
 
+BUDGET_EXHAUSTED_CODE = "BudgetExhausted"
+
 # Messages come from outside and are copied into many rows.
 MAX_MESSAGE_LENGTH = 600
 _TAIL_LENGTH = 220

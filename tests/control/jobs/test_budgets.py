@@ -136,3 +136,11 @@ def test_a_mistake_is_named(budgets, changes, words):
     with pytest.raises(Invalid) as raised:
         clusters.spec(**settings(*({"amount": 1, "per": "day"} | each for each in budgets)) | changes)
     assert words in str(raised.value)
+
+
+def test_status_says_that_an_accounts_budget_is_not_kept_until_jobs_are_reported(tmp_path):
+    head = head_with(tmp_path, {"account": "ml", "amount": 1, "per": "day"})
+    head.world.snapshot(idle=NODE)
+    assert [notice.code for notice in head.world.status().notices] == ["JobsNotReported"]
+    head.wait(60)
+    assert head.world.status().notices == []

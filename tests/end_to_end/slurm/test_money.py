@@ -4,6 +4,7 @@ import csv
 import json
 import re
 import subprocess
+import time
 from datetime import datetime
 
 import pytest
@@ -183,3 +184,24 @@ def test_a_used_up_budget_keeps_its_jobs_waiting_with_no_vm_and_ends_none(site):
     assert (site.job(warm, "Comment"), site.job(held, "Reason")) == ("mine", "JobHeldUser")
     assert site.job(later, "EligibleTime") == own_time
     site.slurm.run("scancel", held, later, cold)
+
+
+@pytest.mark.long
+@pytest.mark.parametrize("suite", [OLDEST_SUITE, USUAL_SUITE])
+@pytest.mark.parametrize("prolog", [True, False])
+def test_with_or_without_the_prolog_no_kind_of_job_gets_a_vm_or_stalls_the_controller(suite, prolog):
+    def adjust(lines):
+        return lines if prolog else re.sub("PrologSlurmctld=.*", "", lines)
+
+    budgets = [{"account": "ml", "amount": 0, "per": "month"}]
+    with slurm_site({"cpu": priced(max=30)}, adjust, suite=suite, budgets=budgets) as site:
+        eventually(lambda: "ml" in (site.stack.home / "heads/lab/prolog/over-budget").read_text())
+        parts = ["-Aml", "-pcpu", "--exclusive", "--wrap", "true", ":", "-Aml", "-pcpu", "-N2", "--exclusive"]
+        for _ in range(3):
+            site.submit("cpu", "true", "-Aml", "--array=1-4", "-c2")
+            site.slurm.run("sbatch", *parts)
+            time.sleep(2)
+        time.sleep(25)
+        states = set(site.slurm.run("squeue", "--noheader", "--format=%T %.25k").splitlines())
+        assert (states, site.stack.cloud.vms()) == ({"PENDING nodetide: BudgetExhausted"}, [])
+        assert "Unable to resolve" not in site.log()

@@ -26,7 +26,7 @@ class Recorded(SlurmCommands):
         self.refused = set()
 
     def comment_of(self, job):
-        return "mine nodetide: an earlier cause"
+        return "mine nodetide: An earlier cause"
 
     def _run(self, *command):
         if command[1] == "update":

@@ -1,6 +1,8 @@
 """What the service makes of squeue's jobs. Real Slurm is in end_to_end."""
 
+import time
 from datetime import UTC, datetime, timedelta
+from unittest import mock
 
 import pytest
 
@@ -77,9 +79,9 @@ class Site(QueueCommands):
 
     def paid(self):
         found = {}
-        for time in (time for report in self.reports() for time in report.jobs):
-            for node in expand(time.nodes):
-                found[time.job, node[-1]] = found.get((time.job, node[-1]), 0) + time.share * (time.end - time.start)
+        for run in (run for report in self.reports() for run in report.jobs):
+            for node in expand(run.nodes):
+                found[run.job, node[-1]] = found.get((run.job, node[-1]), 0) + run.share * (run.end - run.start)
         return found
 
     def gaps(self):
@@ -128,6 +130,20 @@ def test_a_requeued_task_that_squeue_hides_in_its_array_ends_when_it_was_requeue
     assert [(run[0].start - T, run[0].end - T) for each in site.reports() for run in each.interrupted] == [(2, 32)]
 
 
+def test_a_requeued_job_that_is_slow_to_leave_its_nodes_has_no_further_run(site):
+    def as_squeue_shows_it(at):
+        now = int(time.time())
+        row = job("1", "COMPLETING", restarts=1)._replace(start_time=str(T + at), end_time=str(now + 365 * 86400))
+        site.details = "".join(f"{field}|{'00' * 6}|" for field in row) + "\n"
+        with mock.patch("os.urandom", bytes):
+            return QueueCommands.jobs(site)
+
+    site.sees(10, job("1", start=0))
+    for at in (12, 14, 16, 600):
+        site.sees(at, *as_squeue_shows_it(at))
+    assert site.paid() == pytest.approx({("1", "1"): 5})
+
+
 def test_a_run_that_no_look_saw_and_a_time_that_slurm_has_forgotten_are_gaps(site):
     site.sees(60, job("1", "PENDING", submit=40, restarts=1))
     site.sees(100, job("2", start=90))
@@ -159,6 +175,20 @@ def test_a_used_up_budget_moves_only_its_own_waiting_jobs_and_gives_each_its_own
     site.restart()
     site.budgets = []
     assert site.sees(30, *moved, *others) == [("1", 30, ""), ("2", 900, None)]
+
+
+def test_each_task_of_an_array_keeps_its_own_start_time_and_comment(site):
+    turn, said = 12 * 3600 + 10, "nodetide: BudgetExhausted: It is used up."
+    site.budgets = [ExhaustedBudget(account="ml", user=None, resets_at=START + timedelta(hours=12), reason=SPENT)]
+    site.hidden = [job(f"6_{task}", "PENDING", eligible=100) for task in (1, 3, 4)]
+    site.hidden.append(job("6_2", "PENDING", eligible=900, comment_text="use nodetide: v2"))
+    moved = site.sees(10, job("6_[1-4]", "PENDING", eligible=100))
+    assert moved == [("6_[1,3-4]", turn, said), ("6_[2]", turn, f"use nodetide: v2 {said}")]
+    site.budgets = []
+    site.hidden = [job(f"6_{task}", "PENDING", eligible=turn, comment_text=said) for task in (1, 3, 4)]
+    site.hidden.append(job("6_2", "PENDING", eligible=turn, comment_text=moved[1][2]))
+    back = site.sees(20, job("6_[1-4]", "PENDING", eligible=turn, comment_text=said))
+    assert back == [("6_[1,3-4]", 100, ""), ("6_[2]", 900, "use nodetide: v2")]
 
 
 def test_fifty_thousand_jobs_with_causes_in_turn_fit_one_row_and_each_is_found(site):

@@ -240,3 +240,9 @@ def test_a_schedule_is_replayed_beside_the_same_cluster_without_it(replay):
 def test_a_log_in_swf_is_dated_by_its_header_or_begins_on_a_monday(replay):
     saturday, jobs = "; UnixStartTime: 1798844400\n", swf((0, 60, 4), (9 * 3600, 60, 4))
     assert [replay(head + jobs, schedule=WORKDAY)["mean_wait_s"] for head in ("", saturday)] == [50, 100]
+
+
+def test_a_first_job_within_a_schedule_finds_warm_nodes_and_a_stray_date_is_refused(replay):
+    log = HEADER + "1|2027-03-26T09:00:00|00:10:00|4||\n"
+    assert replay(log, schedule=WORKDAY)["mean_wait_s"] == 0
+    assert "begins on 1970-01-02" in replay(log + "2|1970-01-02T09:00:00|00:10:00|4||\n", schedule=WORKDAY, expect=2)

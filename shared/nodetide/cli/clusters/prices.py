@@ -46,7 +46,14 @@ def prices(
     if url != AZURES_URL:
         note(f"These prices are from {url}, as {profile_path()} says. The local stack's are made up.")
     found = _look_up(spec, RetailPrices(url, currency), refresh)
-    meant = _priced(spec, found).model_copy(update={"currency": currency})
+    meant = _priced(spec, found)
+    has_prices = any(
+        getattr(size, key) is not None for pool in spec.pools.values() for size in pool.sizes for key in _KEYS
+    )
+    if currency != spec.currency and has_prices and not refresh:
+        note(f"The file's other prices stay. If they are in {currency} too, add `currency: {currency}` to it.")
+    else:
+        meant = meant.model_copy(update={"currency": currency})
     if meant != spec and not dry_run:
         mode = file.stat().st_mode
         write_atomically(file.resolve(), _edited(file, content, found, meant))

@@ -23,7 +23,7 @@ from nodetide.sim.replay.shapes import cluster_for
 from nodetide.sim.replay.side_by_side import started
 from nodetide.sim.replay.traces import epoch_of, read_trace
 
-_MOST_TIMEOUTS = 20
+_MOST_TIMEOUTS, _MOST_YEARS = 20, 10
 
 
 class _Time(BaseModel):
@@ -74,8 +74,10 @@ def replay(
     if zones:
         doubt = " The log has no UnixStartTime, so its time 0 is taken for a Monday's midnight." * (epoch is None)
         notes.append(
-            f"For the schedule, the first job came on {work.start.astimezone(zone):%a %F %R} in {zone}.{doubt}"
+            f"For the schedule, the first job came on {(work.start + boot).astimezone(zone):%a %F %R} in {zone}.{doubt}"
         )
+    if zones and work.jobs and work.jobs[-1][0].submit > _MOST_YEARS * 366 * 86400:
+        raise BadInput(f"With a schedule, a log may span {_MOST_YEARS} years. This one begins on {work.start:%F}.")
     if not work.jobs:
         raise BadInput("\n".join([f"No job of {trace} can run.", *notes]))
 

@@ -61,6 +61,8 @@ def cost(
     (_print_payers if by in _PAYERS_KEYS else _print_machines)(report, keys)
     if any(line.total_cost.total is None for line in report.lines):
         note("Some sizes have no price. `nodetide prices FILE` fills them in, for the past too.")
+    if report.lines and currency is None and report.lines[0].total_cost.currency:
+        note("The clusters have different currencies, so they have no total. Name one of them.")
     if any(line.use == "unknown" for line in report.lines):
         note("(unknown) is time whose jobs no head service has reported.")
 
@@ -95,6 +97,7 @@ def _print_machines(report: CostReport, keys: list[str]) -> None:
 def _print_payers(report: CostReport, keys: list[str]) -> None:
     def row(line: CostLine) -> list[object]:
         names = [getattr(line, key) for key in keys]
+        names = [f'"{name}"' if name in _OVERHEAD.values() else name for name in names]
         if line.use in _OVERHEAD:
             names[1:] = [_OVERHEAD[line.use], *[""] * len(keys[2:])]
         lost = line.evicted

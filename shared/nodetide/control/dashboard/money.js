@@ -55,7 +55,7 @@ function payerTable(report, key, title) {
     row("All", report.lines, "b"),
   ];
   const headers = [title, "Cost", "Lost to evictions"].slice(0, evictedIn(report.lines) ? 3 : 2);
-  return table(headers, rows.map((cells) => cells.slice(0, headers.length)));
+  return h("figure", {}, h("figcaption", {}, `By ${key}`), table(headers, rows.map((cells) => cells.slice(0, headers.length))));
 }
 
 function evictedIn(lines) {

@@ -10,18 +10,21 @@ export async function search(view, subject, clusters, choose) {
   show(byId("found"));
   try {
     await showStory(view, subject);
+    // With a head service, a number is first taken for a job's.
+    offer(view, nodesNumbered(view, subject.trim()));
   } catch (error) {
     if (!(error instanceof NotThere)) return toast(error.message);
     const name = subject.trim().toLowerCase();
     const [nodes, cluster] = [nodesNumbered(view, name), clusters.findLast((each) => name.startsWith(`${each}-`))];
     // With a head service, a number may as well be a job's.
     if (nodes.length === 1 && !view.status.has_head) return openStory(view, nodes[0]);
-    if (nodes.length) {
-      const links = nodes.map((node) => storyLink(view, node));
-      return show(byId("found"), h("div", { class: "row" }, "Nodes:", links), view.status.has_head && quiet(error.message));
-    }
+    if (nodes.length) return offer(view, nodes, view.status.has_head && quiet(error.message));
     return cluster && cluster !== view.cluster ? openStory(await choose(cluster), name) : toast(error.message);
   }
+}
+
+function offer(view, nodes, remark) {
+  if (nodes.length) show(byId("found"), h("div", { class: "row" }, "Nodes:", nodes.map((node) => storyLink(view, node))), remark);
 }
 
 // Those that have a machine, or else those that could.

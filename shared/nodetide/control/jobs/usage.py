@@ -34,6 +34,10 @@ def take_usage(records: ClusterRecords, usage: JobUsage) -> None:
     records.retrying(lambda: _count(records, usage))
 
 
+def has_reports(context: Context, cluster: str) -> bool:
+    return rows.JOB_METER + cluster in context.history.keys(rows.METERS, rows.JOB_METER + cluster)
+
+
 def job_days(
     context: Context, cluster: str, since: datetime, until: datetime, with_jobs: bool
 ) -> tuple[list[JobDay], JobMeter | None]:

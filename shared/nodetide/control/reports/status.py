@@ -5,6 +5,7 @@ from functools import partial
 
 from nodetide.control.engine.store import ClusterRecords
 from nodetide.control.jobs.budgets import last_budgets
+from nodetide.control.jobs.usage import has_reports
 from nodetide.control.ports import QueueUnreachable
 from nodetide.control.reports.queries import back_off_views
 from nodetide.control.reports.summary import current_summary
@@ -36,7 +37,7 @@ def status_of(records: ClusterRecords, sees_all: bool = False, summary: Summary 
         name=spec.name,
         scheduler=spec.scheduler,
         problems=by_gravity(problems),
-        notices=notices_of(state),
+        notices=notices_of(state) + _about_unreported_jobs(records, state),
         slurm_revision=state.head.slurm_conf.revision if state.head and state.head.slurm_conf else None,
         unmet=state.head.unmet if state.head else [],
         pools=[_pool_view(records, state, summary, name) for name in {**spec.pools, **summary.pools}],
@@ -66,6 +67,15 @@ def checked_status_of(records: ClusterRecords, sees_all: bool) -> Status:
         reason = Reason(code="QueuesUnreachable", kind="timeout", message=message, advice=advice)
         status.problems.insert(0, Problem(topic="stalled", reason=reason))
     return status
+
+
+def _about_unreported_jobs(records: ClusterRecords, state: State) -> list[Reason]:
+    needs_jobs = state.head and any(budget.account or budget.user for budget in state.cluster.spec.budgets)
+    if not needs_jobs or has_reports(records.context, records.name):
+        return []
+    message = "The head service has not reported its jobs, so no budget of an account or a user is counted or kept."
+    advice = "A new service does that within a minute. Upgrade an earlier one."
+    return [Reason(code="JobsNotReported", kind="config", message=message, advice=advice)]
 
 
 def _of_letters(records: ClusterRecords, sees_all: bool) -> list[Problem]:

@@ -35,7 +35,7 @@ from nodetide.model.records.nodes import Machine, MachineState, Node
 from nodetide.model.records.requests import Request
 
 # With an array's task, or with a step, a part of a heterogeneous job or Grid Engine's task.
-_JOB = re.compile(r"([0-9]{1,18})(?:_([0-9]{1,18}))?(?:[.+][0-9]+)?")
+_JOB = re.compile(r"([0-9]{1,18})(?:_([0-9]{1,18}))?(?:\+([0-9]{1,9}))?(?:\.[0-9]+)?")
 _MACHINES_OF_A_NODE = 20
 # Beyond this many nodes, reading their pools' whole history is cheaper than asking for each.
 _MOST_SINGLE_READS = 20
@@ -50,7 +50,7 @@ def why(records: ClusterRecords, subject: str) -> Why:
     if name in state.nodes or state.cluster.spec.defines(name):
         return _about_node(records, state, name)
     if state.head and (job := _JOB.fullmatch(name)):
-        return _about_job(records, state.head, int(job[1]), int(job[2]) if job[2] else None)
+        return _about_job(records, state.head, int(job[1]) + int(job[3] or 0), int(job[2]) if job[2] else None)
     raise NotFound(
         f"Cluster {records.name} has no node or request {subject[:60]!r}. "
         f"See `nodetide nodes {records.name}` and `nodetide requests {records.name}`."

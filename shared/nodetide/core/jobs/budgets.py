@@ -6,13 +6,13 @@ from typing import Protocol
 
 from nodetide.core.facts import BudgetsCounted
 from nodetide.core.jobs.costs import Bills
-from nodetide.core.reasons import BUDGET_EXHAUSTED_CODE
+from nodetide.core.jobs.waiting import OVER_BUDGET_ADVICE
 from nodetide.core.state import Draft
 from nodetide.model.api.jobs import ExhaustedBudget
 from nodetide.model.api.status import BudgetView, Problem
 from nodetide.model.config.budgets import Per, SpendingBudget
 from nodetide.model.config.cluster import ClusterSpec
-from nodetide.model.reasons import Reason
+from nodetide.model.reasons import BUDGET_EXHAUSTED_CODE, Reason
 from nodetide.model.records.jobs import BudgetSpending
 
 _ALERT_AT = 0.8
@@ -89,7 +89,7 @@ def _exhausted(view: BudgetView) -> Reason:
         code=BUDGET_EXHAUSTED_CODE,
         kind="limit",
         message=f"{_subject(view)} is used up. {_turn(view)}",
-        advice="Waiting jobs go on by themselves then, or when an admin raises the amount.",
+        advice=OVER_BUDGET_ADVICE,
     )
 
 

@@ -10,9 +10,10 @@ from pydantic import BaseModel
 
 from nodetide.model.config.values import duration_text
 from nodetide.model.hostlist_syntax import shortened
-from nodetide.model.reasons import Kind, Reason
+from nodetide.model.reasons import BUDGET_EXHAUSTED_CODE, Kind, Reason
 
 NO_NODE_STARTS = "No further node of pool"
+OVER_BUDGET_ADVICE = "Waiting jobs go on by themselves then, or when an admin raises the amount."
 
 _GOES_ON = "The job goes on by itself."
 _SEE_THE_JOB = "`scontrol show job` has the details."
@@ -75,7 +76,8 @@ def cause_of_wait(text: str, is_deferred: bool, said: str, pools: Sequence[PoolS
     code = slurms_code(text)
     if is_deferred and code not in _BEFORE_ALL_ELSE and (match := re.fullmatch(r"([\w.]+): (.+)", said)):
         kind: Kind = "quota" if "quota" in said.lower() else "limit" if _A_LIMIT.search(match[1]) else "unknown"
-        return Reason(code=match[1], kind=kind, message=match[2], advice=_GOES_ON)
+        advice = OVER_BUDGET_ADVICE if match[1] == BUDGET_EXHAUSTED_CODE else _GOES_ON
+        return Reason(code=match[1], kind=kind, message=match[2], advice=advice)
     # Slurm changes its reason only when it next looks at the job.
     if code in ("None", "BeginTime", *_FOR_WANT_OF_NODES):
         code = "BeginTime" if is_deferred else code.replace("BeginTime", "None")

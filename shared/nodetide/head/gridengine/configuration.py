@@ -54,13 +54,13 @@ class Configuration:
 
 def read_configuration(commands: Commands) -> Configuration:
     rows = (line.split() for line in commands.qconf("-sc").splitlines() if not line.startswith("#"))
-    environments = {name: commands.show("-sp", name) for name in _names(commands, "-spl")}
-    groups = {name: words(commands.show("-shgrp", name)["hostlist"]) for name in _names(commands, "-shgrpl")}
+    environments = {name: commands.show("-sp", name) for name in names_of(commands, "-spl")}
+    groups = {name: words(commands.show("-shgrp", name)["hostlist"]) for name in names_of(commands, "-shgrpl")}
     return Configuration(
         complexes={
             row[0]: Complex(row[2], row[3], row[5], row[6], row[4] == "FORCED") for row in rows if len(row) >= 7
         },
-        queues={name: commands.show("-sq", name) for name in _names(commands, "-sql")},
+        queues={name: commands.show("-sq", name) for name in names_of(commands, "-sql")},
         environments={n: Environment(int(e["slots"]), e["allocation_rule"]) for n, e in environments.items()},
         groups={name: {m if m.startswith("@") else short(m) for m in members} for name, members in groups.items()},
         global_resources=resource_names(commands.show("-se", "global")["complex_values"]),
@@ -87,7 +87,7 @@ def amount(text: str) -> float:
     return number if number >= 0 else 0
 
 
-def _names(commands: Commands, option: str) -> list[str]:
+def names_of(commands: Commands, option: str) -> list[str]:
     try:
         return commands.qconf(option).split()
     except OperationFailed as error:

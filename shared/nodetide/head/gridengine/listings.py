@@ -4,7 +4,7 @@ import io
 import re
 import time
 from collections import defaultdict
-from collections.abc import Iterator, Sequence
+from collections.abc import Iterator, Sequence, Set
 from dataclasses import dataclass, field
 from typing import NamedTuple
 from xml.etree.ElementTree import Element, ParseError, iterparse
@@ -17,8 +17,8 @@ from nodetide.model.reasons import Reason
 # Grid Engine passes these on from a job's name, and XML forbids them. One user's job must not blind the service.
 _NOT_FOR_XML = bytes([*range(9), 11, 12, *range(14, 32), *range(128, 256)])
 JOBS_PER_CALL = 500
-# In seconds. A user may change one.
-_START_TIMES_LAST = 60
+# In seconds. A user may change them.
+_DETAILS_LAST = 60
 _OPEN_END = 9_999_999
 _TASKS = re.compile(r"(\d+)(?:-(\d+)(?::(\d+))?)?")
 
@@ -108,29 +108,27 @@ def short(host: str) -> str:
     return host.lower().partition(".")[0]
 
 
-class StartTimes:
-    """Those of `qsub -a`. Only `qstat -j` shows them, and is slow."""
+class JobDetails:
+    """What only `qstat -j` shows, which is slow."""
 
     def __init__(self, commands: Commands) -> None:
-        self._commands, self._times, self._read_at = commands, dict[int, int](), 0.0
+        self._commands, self._known, self._read_at = commands, dict[int, Details](), 0.0
 
     def forget(self) -> None:
-        self._times = {}
+        self._known = {}
 
-    def still_ahead(self, numbers: set[int]) -> set[int]:
-        now = time.time()
-        if abs(now - self._read_at) > _START_TIMES_LAST:
-            self._times, self._read_at = {}, now
-        found = read_details(self._commands, sorted(numbers - self._times.keys()))
-        self._times |= {number: details.not_before for number, details in found.items()}
-        return {number for number in numbers if self._times.get(number, now) >= now}
+    def of(self, numbers: Set[int]) -> dict[int, Details]:
+        if abs(time.time() - self._read_at) > _DETAILS_LAST:
+            self._known, self._read_at = {}, time.time()
+        self._known |= read_details(self._commands, sorted(numbers - self._known.keys()))
+        return {number: self._known[number] for number in numbers if number in self._known}
 
 
-def read_jobs(commands: Commands, start_times: StartTimes) -> Jobs:
+def read_jobs(commands: Commands, details: JobDetails) -> Jobs:
     every = _elements(commands, "job_list", "qstat", "-xml", "-u", "*", "-s", "prs", "-r", "-g", "t")
     # There, a job with a start time looks like any other. Read second, this misses no new one.
     timed = {_number(job) for job in _elements(commands, "job_list", "qstat", "-xml", "-u", "*", "-s", "ha")}
-    not_yet = start_times.still_ahead(timed)
+    not_yet = timed - {number for number, each in details.of(timed).items() if each.not_before < time.time()}
     jobs = Jobs()
     for job in every:
         number, state, tasks = _number(job), job.findtext("state") or "", job.findtext("tasks")
@@ -158,7 +156,10 @@ def read_details(commands: Commands, numbers: Sequence[int]) -> dict[int, Detail
         # The list of unknown jobs is not well-formed.
         for job in () if b"<unknown_jobs" in output[:500] else _elements_in(output, "djob_info", "qstat -j"):
             for each in job:
-                account = account_of(each.findtext("JB_account") or "", each.findtext("JB_project") or "")
+                # qstat has its own escape for this character.
+                account = account_of(
+                    (each.findtext("JB_account") or "").replace("%lt;", "<"), each.findtext("JB_project") or ""
+                )
                 found[_number(each)] = Details(account, int(each.findtext("JB_execution_time") or 0))
     return found
 

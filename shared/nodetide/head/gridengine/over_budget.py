@@ -10,7 +10,7 @@ from typing import NamedTuple
 from pydantic import BaseModel
 
 from nodetide.head.gridengine.commands import Commands
-from nodetide.head.gridengine.listings import JOBS_PER_CALL, Jobs, read_details
+from nodetide.head.gridengine.listings import JOBS_PER_CALL, JobDetails, Jobs, read_details
 from nodetide.head.gridengine.planning import Look
 from nodetide.head.jobs.reporter import Reporter
 from nodetide.head.jobs.start_times import start_time_for
@@ -34,14 +34,15 @@ class OverBudget:
     def __init__(self, cluster: str, folder: Path, commands: Commands, reporter: Reporter) -> None:
         self._cluster, self._commands, self._reporter = cluster, commands, reporter
         self._file = StateFile(folder / "over-budget.json", DeferredMemory)
-        self._accounts: dict[int, str] = {}
 
-    def follow(self, look: Look, now: datetime) -> bool:
+    def follow(self, look: Look, known: JobDetails, now: datetime) -> bool:
         """Returns whether it has changed any job."""
         deferred, jobs, changes = self._file.memory.jobs, look.jobs, defaultdict(list)
         held = set(jobs.held)
         for number in deferred.keys() - held:
             del deferred[number]
+        # Its user may have moved it to another account.
+        deferred |= {n: deferred[n]._replace(account=each.account) for n, each in known.of(deferred.keys()).items()}
         due = {number: time for number, job in deferred.items() if (time := self._time_for(job, now)) != job.start_time}
         # Its user may have given it a start time of their own since.
         for number, details in read_details(self._commands, sorted(due)).items():
@@ -50,7 +51,7 @@ class OverBudget:
                 deferred[number] = deferred[number]._replace(start_time=due[number] or deferred[number].start_time)
             else:
                 del deferred[number]
-        for number, job in self._waiting(look, now).items():
+        for number, job in self._waiting(look, known, now).items():
             if start_time := self._time_for(job, now):
                 changes[start_time].append(number)
                 deferred[number] = job._replace(start_time=start_time)
@@ -67,16 +68,13 @@ class OverBudget:
                 held.remove(number)
         jobs.held = [number for number in jobs.held if number in held]
 
-    def _waiting(self, look: Look, now: datetime) -> dict[int, Deferred]:
+    def _waiting(self, look: Look, known: JobDetails, now: datetime) -> dict[int, Deferred]:
         """Those that could use one of the pools."""
         exhausted = self._reporter.exhausted(now)
         waiting = (each for each in look.jobs.waiting.items() if exhausted and look.matcher.route(each[0]).places)
         owners = {number: asks.owner for asks, alike in waiting for number in alike.jobs}
-        self._accounts = {number: account for number, account in self._accounts.items() if number in owners}
-        if any(budget.account for budget in exhausted):
-            found = read_details(self._commands, sorted(owners.keys() - self._accounts.keys()))
-            self._accounts |= {number: details.account for number, details in found.items()}
-        return {number: Deferred(user, self._accounts.get(number, ""), 0) for number, user in owners.items()}
+        found = known.of(owners.keys()) if any(budget.account for budget in exhausted) else {}
+        return {n: Deferred(user, found[n].account if n in found else "", 0) for n, user in owners.items()}
 
     def _time_for(self, job: Deferred, now: datetime) -> int | None:
         budget = self._reporter.budget_against(job.user, job.account, now)

@@ -12,7 +12,7 @@ from nodetide.head.gridengine.commands import Commands
 from nodetide.head.gridengine.configuration import Configuration, read_configuration
 from nodetide.head.gridengine.demand import Supply
 from nodetide.head.gridengine.exec_hosts import ExecHosts
-from nodetide.head.gridengine.listings import Jobs, StartTimes, read_hosts, read_jobs
+from nodetide.head.gridengine.listings import JobDetails, Jobs, read_hosts, read_jobs
 from nodetide.head.gridengine.membership import Membership, Memory
 from nodetide.head.gridengine.places import host_group_of, queue_of, standby_of, trouble_with
 from nodetide.head.gridengine.planning import Look, Planner
@@ -56,11 +56,11 @@ class GridEngine:
         commands: Commands,
         write_names: Callable[[], None],
         stamp: Callable[[], datetime],
-        follow_money: Callable[[Look, StartTimes], Look] = lambda look, _: look,
+        follow_money: Callable[[Look, JobDetails], Look] = lambda look, _: look,
     ) -> None:
         self._stamp, self._follow_money = stamp, follow_money
         self._cluster, self._wire, self._commands, self._write_names = cluster, wire, commands, write_names
-        self._hosts, self._start_times = ExecHosts(commands), StartTimes(commands)
+        self._hosts, self._details = ExecHosts(commands), JobDetails(commands)
         self._membership, self._stalls, self._shut = Membership(self._hosts, file), Stalls(), ShutPools()
         self._configuration: Configuration | None = None
         # What was last done for each purpose, and when.
@@ -74,11 +74,11 @@ class GridEngine:
         addresses = {(machine.vm, machine.address, machine.phase == "leaving") for machine in overview.machines}
         self._when_due("names", addresses, now, _HEARTBEAT, self._write_names)
         # Hosts first: a job that is placed between the two reads then shows as running, and not as waiting for more.
-        hosts, jobs = read_hosts(self._commands), read_jobs(self._commands, self._start_times)
+        hosts, jobs = read_hosts(self._commands), read_jobs(self._commands, self._details)
         reading = time.monotonic() - started
         members = {(name, *host.queues) for name, host in hosts.items()}
         look = Look(self._cluster, overview, self._configure(overview, jobs, members, now), hosts, jobs, now)
-        look = self._follow_money(look, self._start_times)
+        look = self._follow_money(look, self._details)
 
         self._bury_the_dead(look)
         if vms := self._membership.add_hosts(look):

@@ -224,7 +224,8 @@ def _job(cluster: str, *row: str) -> Job:
     return Job(
         id=name,
         state=state,
-        nodes=expand(nodes) if cluster in nodes else set(),
+        # Slurm 22.05 may go on showing the nodes that a requeued job had.
+        nodes=expand(nodes) if cluster in nodes and state != "PENDING" else set(),
         number=number,
         is_batch=is_batch != "0",
         may_requeue=requeue != "0",

@@ -1,6 +1,7 @@
 """Jobs whose nodes are lost: they are told why, and spared the two minutes that Slurm holds a requeued job."""
 
 import logging
+import re
 from collections.abc import Callable, Iterable, Mapping
 from datetime import datetime, timedelta
 from typing import NamedTuple
@@ -15,6 +16,8 @@ log = logging.getLogger(__name__)
 
 # Slurm holds a requeued job this long by itself.
 REQUEUE_DELAY = timedelta(minutes=2)
+# It is a sentence, or begins with a code.
+_OUR_PART = re.compile(rf"(?:^| ){OUR_MARK} (?=[A-Z]|[\w.]+: )")
 
 
 class Loss(NamedTuple):
@@ -34,6 +37,12 @@ def cause_of(reason: Reason | None) -> str:
 
 def is_a_limit(reason: Reason | None) -> bool:
     return reason is not None and reason.kind in ("limit", "quota")
+
+
+def split_comment(comment: str) -> tuple[str, str]:
+    """Its user's own text, and what we have added, without our mark."""
+    found = _OUR_PART.search(comment)
+    return (comment[: found.start()], comment[found.end() :].strip()) if found else (comment, "")
 
 
 def attempt(change: Callable[..., None], job: str, *arguments: str) -> bool:
@@ -80,5 +89,5 @@ class Requeues:
 
     def comment(self, job: str, cause: str) -> None:
         """After the user's own text. Without a cause, only that stays."""
-        own = self._commands.comment_of(job).partition(OUR_MARK)[0].rstrip()
+        own = split_comment(self._commands.comment_of(job))[0]
         self._commands.update_job(job, f"Comment={f'{own} {marked(cause)}'.lstrip() if cause else own}")

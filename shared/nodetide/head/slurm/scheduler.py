@@ -113,6 +113,7 @@ class Slurm:
         self._take_out(self._about_to_time_out(jobs, in_prolog))
         self._file.save()
         overdue = self._where(lambda node: node.phase == "starting" and now > self._since[node.name] + _OVERDUE_AFTER)
+        overdue -= self._over_budget.without_a_vm if self._over_budget else set()
         self._snapshot = snapshot_of(self._cluster, nodes, jobs, overdue, self._commands.maintenance)
         # They had a machine, and have left slurm.conf. No hook will ever release that.
         self._snapshot.off |= self._memory.machines.keys() - nodes.keys() - _nodes_of(jobs)
@@ -159,16 +160,20 @@ class Slurm:
             return set()
         stops = self._over_budget.jobs_to_stop(jobs, in_prolog, self._starts_for)
         unprotected = self._no_requeue.allow_requeue([stop.job for stop in stops], in_prolog)
-        for job, cause, start_time in (stop for stop in stops if stop.job.id not in unprotected):
+        stopped = {stop.job.number for stop in stops}
+        stops = [stop for stop in stops if stop.job.id not in unprotected]
+        cold = self._where(lambda node: not node.is_up) - self._addresses.given
+        self._addresses.park(_nodes_of(stop.job for stop in stops) & cold)
+        for job, cause, _ in stops:
             self._requeues.announce(job, Loss(cause), self._looked_at)
-            if not job.is_batch:
-                attempt(self._over_budget.cancel, job.leader or job.id)
-            elif attempt(self._commands.requeue, job.leader or job.id):
-                attempt(partial(self._over_budget.defer, start_time=start_time), job.id)
+        for whole, is_batch in {job.leader or job.id: job.is_batch for job, _, _ in stops}.items():
+            attempt(self._commands.requeue if is_batch else self._over_budget.cancel, whole)
+        for job, _, start_time in (stop for stop in stops if stop.job.is_batch):
+            attempt(partial(self._over_budget.defer, start_time=start_time), job.id)
         withheld = self._over_budget.without_a_vm & self._where(lambda node: node.phase == "starting")
         if withheld := withheld - self._forced - (_nodes_of(self._jobs()) if withheld else set()):
             self._take_out(dict.fromkeys(withheld, Loss("No job is left that needs this node.", may_restart=True)))
-        return {stop.job.number for stop in stops}
+        return stopped
 
     def _jobs(self) -> list[Job]:
         return self._commands.jobs(self._cluster, self._memory.jobs())

@@ -46,8 +46,10 @@ class Replay:
         self._cluster, self._boot, self.shapes = cluster, boot, shapes_of(cluster)
         sized = [job for job in log if job.run > 0 and job.processors > 0]
         known = [job for job in sized if job.submit >= 0]
-        self.start = datetime.fromtimestamp(epoch + (known[0].submit if known else 0), UTC)
-        placed = ((job._replace(submit=job.submit - known[0].submit), self._pool_for(job)) for job in known)
+        # A schedule that is in force when the first job comes has had the time to start its nodes.
+        zero = (known[0].submit if known else 0) - boot * any(pool.schedule for pool in cluster.spec.pools.values())
+        self.start = datetime.fromtimestamp(epoch + zero, UTC)
+        placed = ((job._replace(submit=job.submit - zero), self._pool_for(job)) for job in known)
         self.jobs = [(job, pool) for job, pool in placed if pool]
         self.skipped = {
             "no run time or no processors": len(log) - len(sized),

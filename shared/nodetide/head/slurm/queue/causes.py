@@ -8,7 +8,7 @@ from functools import cache
 from nodetide.core.jobs.waiting import PoolNote, PoolState, booting, cause_of_wait
 from nodetide.head.slurm.queue.commands import Nodes, QueuedJob, number_in
 from nodetide.model.hostlist import expand, fold
-from nodetide.model.reasons import Reason
+from nodetide.model.reasons import BUDGET_EXHAUSTED_CODE, Reason
 
 
 def stem_of(node: str) -> str:
@@ -40,8 +40,13 @@ class Causes:
         return fold(cold), [note.pool for note in notes], usual
 
     def of(self, job: QueuedJob) -> Reason | None:
+        """A job's user can write its comment too, so that counts only where we may have written it."""
+        code, _, message = job.our_comment.partition(": ")
         if job.is_waiting:
-            return self.of_waiting(job, job.our_comment)
+            return self.of_waiting(job, job.our_comment * (job.restarts != "0" or code == BUDGET_EXHAUSTED_CODE))
+        if job.state == "CANCELLED" and job.batch_flag == "0" and code == BUDGET_EXHAUSTED_CODE:
+            advice = "Run it again then, or when an admin has raised the amount."
+            return Reason(code=code, kind="limit", message=message, advice=advice)
         return booting(*self.of_starting(job)) if job.awaits_its_nodes else None
 
     def _pools_in(self, partitions: str) -> list[PoolState]:

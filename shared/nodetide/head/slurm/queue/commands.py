@@ -6,6 +6,7 @@ environment, where no user can see it.
 
 import os
 import re
+import time
 from collections.abc import Collection, Iterator, Sequence
 from contextlib import suppress
 from datetime import UTC, datetime
@@ -17,6 +18,7 @@ from nodetide.core.jobs.waiting import PoolNote
 from nodetide.head.jobs.shares import owner_name
 from nodetide.head.programs import run_program
 from nodetide.head.slurm.hooks import OUR_MARK
+from nodetide.head.slurm.jobs import split_comment
 from nodetide.model.api.jobs import task_spans
 from nodetide.model.errors import BadInput, OperationFailed
 from nodetide.model.hostlist import expand
@@ -32,6 +34,8 @@ _RUNNING = ("RUNNING", "SUSPENDED", "STOPPED", "RESIZING", "SIGNALING")
 _ALLOCATION = re.compile(r"\sNodes=(\S+) CPU_IDs=([0-9,-]+) Mem=(\d{1,18}) GRES=(\S*)", re.ASCII)
 _GPUS = re.compile(r"(?:^|,)(?:gres[:/])?gpu(?::[^:=,(]*[^\d:=,(][^:=,(]*)?(?:[:=](\d{1,9}))?(?=$|[,(])", re.ASCII)
 _CHARACTERS_PER_CALL = 20_000
+# In seconds, and more than two clocks should differ.
+_BELOW_ANY_TIME_LIMIT = 30
 
 
 class QueuedJob(NamedTuple):
@@ -75,7 +79,7 @@ class QueuedJob(NamedTuple):
         """It takes no step in a range of tasks, and an argument has a limit."""
         if "[" not in self.id:
             return [self.id]
-        spans = task_spans(self.name.partition("[")[2])
+        spans = self.task_numbers
         parts = [
             str(each)
             for span in spans
@@ -84,8 +88,12 @@ class QueuedJob(NamedTuple):
         return [f"{self.number}_[{some}]" for some in _in_calls(parts)]
 
     @property
+    def task_numbers(self) -> list[range]:
+        return task_spans(self.name.partition("_")[2])
+
+    @property
     def count_of_tasks(self) -> int:
-        return sum(map(len, task_spans(self.name.partition("[")[2]))) if "[" in self.id else 1
+        return sum(map(len, self.task_numbers)) if "[" in self.id else 1
 
     @property
     def user(self) -> str:
@@ -101,7 +109,7 @@ class QueuedJob(NamedTuple):
 
     @property
     def our_comment(self) -> str:
-        return self.comment_text.partition(OUR_MARK)[2].strip()
+        return split_comment(self.comment)[1]
 
     @property
     def is_waiting(self) -> bool:
@@ -115,8 +123,8 @@ class QueuedJob(NamedTuple):
     def awaits_its_nodes(self) -> bool:
         return self.state == "CONFIGURING"
 
-    def has_ended_before(self, time: int) -> bool:
-        return not (self.is_waiting or self.is_running or self.awaits_its_nodes) and number_in(self.end_time) < time
+    def has_ended_before(self, second: int) -> bool:
+        return not (self.is_waiting or self.is_running or self.awaits_its_nodes) and number_in(self.end_time) < second
 
 
 class Nodes(NamedTuple):
@@ -155,14 +163,15 @@ class Allocation(NamedTuple):
 
 class QueueCommands:
     def jobs(self, *options: str) -> list[QueuedJob]:
-        return list(map(QueuedJob._make, self._rows("SQUEUE_FORMAT2", _JOB_COLUMNS, "squeue", "--all", *options)))
+        rows = self._rows("SQUEUE_FORMAT2", _JOB_COLUMNS, "squeue", "--all", *options)
+        return [_as_it_is(job) if job.state == "COMPLETING" else job for job in map(QueuedJob._make, rows)]
 
-    def named_jobs(self, ids: Sequence[str]) -> list[QueuedJob]:
-        """Otherwise squeue shows an array's waiting tasks as one, even those that were requeued."""
+    def named_jobs(self, ids: Sequence[str], each_task: bool) -> list[QueuedJob]:
+        """Without `each_task`, squeue shows an array's waiting tasks as one, even those that were requeued."""
         found = []
         for some in _in_calls(ids):
             try:
-                found += self.jobs("--states=all", *["--array"] * ("_" in some), f"--jobs={some}")
+                found += self.jobs("--states=all", *["--array"] * each_task, f"--jobs={some}")
             except OperationFailed as error:
                 if "Invalid job id" not in str(error):
                     raise
@@ -227,6 +236,12 @@ class QueueCommands:
         own |= {"SLURM_TIME_FORMAT": "%s", "SLURM_BITSTR_LEN": "0", "TZ": "UTC0"} | variables
         # So that a comment goes back as the bytes that it was.
         return os.fsdecode(run_program(command, own, "Slurm", "slurmctld"))
+
+
+def _as_it_is(job: QueuedJob) -> QueuedJob:
+    """A requeued job that is still leaving its nodes has the times of a run that would begin now."""
+    has_ended = 0 < number_in(job.end_time) < time.time() + _BELOW_ANY_TIME_LIMIT
+    return job if has_ended else job._replace(state="REQUEUED")
 
 
 def number_in(text: str) -> int:

@@ -37,6 +37,7 @@ class OverBudget:
         self._withheld_at: dict[str, float] = {}
         # The jobs that had their nodes before their budget was used up, or that no such budget covers.
         self._spared: set[tuple[str, datetime | None]] = set()
+        self._has_looked = False
 
     @property
     def _exhausted(self) -> list[ExhaustedBudget]:
@@ -69,8 +70,8 @@ class OverBudget:
     ) -> list[Stop]:
         """`starts_for` gives the nodes that Slurm starts for a job's sake. Their hook's event may be yet to come."""
         starting = {(job.id, job.allocated_at): job for job in jobs if job.awaits_its_nodes}
-        if not self._exhausted:
-            self._spared = set(starting)
+        if not (self._exhausted and self._has_looked):
+            self._spared, self._has_looked = set(starting), True
             return []
         self._spared &= starting.keys()
         withheld = self.without_a_vm
@@ -84,8 +85,11 @@ class OverBudget:
             if budget := found[job.id][1] if job.id in found else None:
                 stops.append(Stop(job, budget.cause, start_time_for(self._cluster, budget)))
                 self._withheld_at.update(dict.fromkeys(starts_for(job), time.monotonic()))
-            else:
+            elif job.id in found:
                 self._spared.add(key)
+                # The snapshot then asks for their VMs.
+                for node in job.nodes:
+                    self._withheld_at.pop(node, None)
         if stops:
             self._wake()
         return stops

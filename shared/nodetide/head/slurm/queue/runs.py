@@ -42,7 +42,7 @@ class Runs:
                 unended.pop(self._note(job, nodes, settings), None)
         by_id = {job.id: job for job in jobs}
         hidden = [task for name in unended if "_" in (task := name.partition("@")[0]) and task not in by_id]
-        by_id |= {job.id: job for job in self._commands.named_jobs(hidden)}
+        by_id |= {job.id: job for job in self._commands.named_jobs(hidden, each_task=True)}
         for name, run in unended.items():
             self._end(run, by_id.get(name.partition("@")[0]), now)
         known = {(name.partition("@")[0], run.restarts) for name, run in memory.runs.items()}
@@ -68,7 +68,7 @@ class Runs:
             shares={},
             restarts=number_in(job.restarts),
         )
-        run.end, run.was_interrupted = end, job.state == "NODE_FAIL"
+        run.end, run.was_interrupted = end, job.state == "NODE_FAIL" or number_in(job.restarts) > run.restarts
         # While a job completes, Slurm shows only the nodes that are not done yet.
         if self._bases.get(name) != (job.nodes, job.tres) and not (run.shares and job.state == "COMPLETING"):
             run.shares = self._shares_of(job, nodes, settings) or run.shares
@@ -80,7 +80,9 @@ class Runs:
     def _end(self, run: Run, job: QueuedJob | None, now: int) -> None:
         """Slurm no longer shows this run: the job was requeued, or has been forgotten."""
         requeued_at = number_in(job.submit_time) if job else 0
-        is_exact = job is not None and number_in(job.restarts) == run.restarts + 1 and requeued_at >= run.start
+        is_exact = (
+            job is not None and number_in(job.restarts) == run.restarts + 1 and requeued_at >= self._memory.looked_at
+        )
         run.end = min(requeued_at, now) if is_exact else max(self._memory.looked_at, run.start)
         run.was_interrupted = job is not None
 

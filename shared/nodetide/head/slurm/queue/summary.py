@@ -33,7 +33,7 @@ def queue_of(jobs: Iterable[QueuedJob], reasons: Mapping[str, Reason], causes: C
             nodes, names, usual = causes.of_starting(job)
             alike["starting", booting("", names, usual), None, tuple(names), usual].append(job)
             if (left := left - len(job.id) - len(nodes) - 6) > 0:
-                awaited[job.number if "+" in job.id else job.id] = nodes
+                awaited[job.id if "+" not in job.id else str(_number_of(job))] = nodes
         elif job.is_running:
             alike["running", None, None, (), None].append(job)
     ranked = sorted(alike.items(), key=lambda pair: (pair[0][0] == "waiting", -len(pair[1])))
@@ -58,12 +58,17 @@ def queue_of(jobs: Iterable[QueuedJob], reasons: Mapping[str, Reason], causes: C
     return JobQueue(as_of=now, groups=groups, booting=awaited)
 
 
+def _number_of(job: QueuedJob) -> int:
+    """The parts of a heterogeneous job have numbers that follow each other."""
+    return sum(map(int, job.id.split("+")))
+
+
 def _ids_of(jobs: Iterable[QueuedJob], most_characters: int) -> str:
     numbers, tasks, spans = [], defaultdict(list), defaultdict(list)
     for job in jobs:
         task = job.name.partition("_")[2]
         if not task:
-            numbers.append(int(job.number))
+            numbers.append(_number_of(job))
         elif task.isdecimal():
             tasks[int(job.number)].append(int(task))
         else:

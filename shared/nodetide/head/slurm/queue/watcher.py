@@ -42,7 +42,7 @@ class Watcher:
         self._has_news = threading.Event()
         self._settings, self._settings_read_at = Settings(0, False), float("-inf")
         self._nodes: list[Nodes] = []
-        self._next_round = self._earliest_round = 0.0
+        self._next_round = self._earliest_round = self._round_took = 0.0
 
     def hear(self, findings: Findings) -> None:
         """From the thread that tends the nodes."""
@@ -69,8 +69,10 @@ class Watcher:
         ended = time.monotonic()
         # Slurm forgets an ended job after MinJobAge.
         longest = min(_LONGEST_PAUSE, self._settings.min_job_age / 3 or _LONGEST_PAUSE)
-        pause = max(_SHORTEST_PAUSE, min(max(rows * _PAUSE_PER_JOB, 10 * (ended - started)), longest))
-        self._earliest_round = ended + (0 if has_more else min(3 * (ended - started), pause))
+        # A single slow answer does not count.
+        usual, self._round_took = min(ended - started, self._round_took), ended - started
+        pause = max(_SHORTEST_PAUSE, min(max(rows * _PAUSE_PER_JOB, 10 * usual), longest))
+        self._earliest_round = ended + (0 if has_more else min(3 * usual, pause))
         self._next_round = ended + (0 if has_more else pause)
 
     def round(self, findings: Findings, now: datetime, has_news: bool = True) -> tuple[int, bool]:

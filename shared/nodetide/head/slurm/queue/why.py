@@ -19,7 +19,7 @@ def why_from_slurm(subject: str, commands: QueueCommands) -> Why:
         raise BadInput(f"{subject[:60]!r} is no job's id. For a node or a request, run `nodetide why CLUSTER NAME`.")
     if not shutil.which("squeue"):
         raise OperationFailed(f"squeue is not on PATH. Run this where it is, or run `nodetide why CLUSTER {match[1]}`.")
-    jobs = commands.named_jobs([match[1]])
+    jobs = commands.named_jobs([match[1]], each_task="_" in match[1])
     if not jobs:
         raise NotFound(f"Slurm shows you no job {match[1]}. It may have ended a while ago, or be someone else's.")
     # Of an array's tasks, one that has not started.
@@ -46,7 +46,7 @@ def why_from_slurm(subject: str, commands: QueueCommands) -> Why:
 def _timeline(job: QueuedJob) -> list[Moment]:
     steps = [(job.submit_time, "submitted" if job.restarts == "0" else "requeued")]
     if job.nodes and not job.is_waiting:
-        steps.append((job.start_time, f"{'given' if job.awaits_its_nodes else 'started on'} {job.nodes}"))
+        steps.append((job.start_time, f"{'started on' if job.is_running else 'given'} {job.nodes}"))
     if job.has_ended_before(2**62):
         steps.append((job.end_time, job.state.lower()))
     return [Moment(time=datetime.fromtimestamp(int(time), UTC), what=what) for time, what in steps if number_in(time)]
