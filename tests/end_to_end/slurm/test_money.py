@@ -2,10 +2,12 @@
 
 import csv
 import json
+import os
 import re
 import subprocess
 import time
 from datetime import datetime
+from pathlib import Path
 
 import pytest
 
@@ -198,10 +200,37 @@ def test_with_or_without_the_prolog_no_kind_of_job_gets_a_vm_or_stalls_the_contr
         eventually(lambda: "ml" in (site.stack.home / "heads/lab/prolog/over-budget").read_text())
         parts = ["-Aml", "-pcpu", "--exclusive", "--wrap", "true", ":", "-Aml", "-pcpu", "-N2", "--exclusive"]
         for _ in range(3):
-            site.submit("cpu", "true", "-Aml", "--array=1-4", "-c2")
+            site.submit("cpu", "true", "-Aml", "--array=1-6", "-c2")
             site.slurm.run("sbatch", *parts)
             time.sleep(2)
         time.sleep(25)
         states = set(site.slurm.run("squeue", "--noheader", "--format=%T %.25k").splitlines())
         assert (states, site.stack.cloud.vms()) == ({"PENDING nodetide: BudgetExhausted"}, [])
         assert "Unable to resolve" not in site.log()
+
+
+@pytest.mark.long
+@pytest.mark.skipif(os.geteuid() != 0, reason="Only root can act as another user.")
+@pytest.mark.parametrize("private", ["jobs", "jobs,nodes"])
+def test_a_user_learns_why_their_own_job_waits_and_nothing_of_the_jobs_that_slurm_hides(private):
+    def as_nobody(*command):
+        environment = site.slurm.variables() | {"HOME": "/nonexistent", "NODETIDE_HOME": "/nonexistent"}
+        return subprocess.run(command, env=environment, user="nobody", cwd="/", capture_output=True, text=True)
+
+    budgets = [{"account": "secret", "amount": 0, "per": "month"}]
+    with slurm_site(POOLS, lambda lines: f"{lines}\nPrivateData={private}\n", budgets=budgets) as site:
+        conf = site.slurm.folder / "slurm.conf"
+        for path in (conf, conf.parent.parent, Path(re.search("PluginDir=(.*)", conf.read_text())[1]).parent):
+            path.chmod(0o755)
+        site.stack.fault(kind="no-capacity", target="Standard_D8s_v5")
+        eventually(lambda: "secret" in (site.stack.home / "heads/lab/prolog/over-budget").read_text())
+        hidden = [site.submit("scarce", "true", "--job-name=secret"), site.submit("cpu", "true", "--account=secret")]
+        eventually(lambda: "tried again at" in site.job(hidden[0], "Comment"))
+        eventually(lambda: "BudgetExhausted" in site.job(hidden[1], "Comment"))
+        own = as_nobody("sbatch", "--parsable", "-pscarce", "--wrap", "true").stdout.strip()
+        eventually(lambda: "AllocationFailed" in as_nobody("squeue", "--format=%k").stdout)
+        assert "AllocationFailed" in as_nobody(NODETIDE, "why", own).stdout
+        for job in (*hidden, "999"):
+            refused = as_nobody(NODETIDE, "why", job)
+            assert (refused.stdout, f"Slurm shows you no job {job}." in refused.stderr) == ("", True)
+        assert "secret" not in as_nobody("scontrol", "show", "nodes").stdout

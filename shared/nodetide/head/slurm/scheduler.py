@@ -6,7 +6,6 @@ from collections.abc import Callable, Collection, Iterable, Iterator, Mapping
 from contextlib import contextmanager, suppress
 from dataclasses import replace
 from datetime import UTC, datetime, timedelta
-from functools import partial
 
 from nodetide.head.slurm.addresses import Addresses
 from nodetide.head.slurm.commands import Job, SlurmCommands
@@ -15,7 +14,7 @@ from nodetide.head.slurm.drains import drain_to_restore
 from nodetide.head.slurm.holds import causes_by_partition, hold_on, take_holds
 from nodetide.head.slurm.hooks import GAVE_UP, slurm_reason
 from nodetide.head.slurm.job_list import JobList
-from nodetide.head.slurm.jobs import Loss, Requeues, attempt, cause_of, is_a_limit
+from nodetide.head.slurm.jobs import Loss, Requeues, cause_of, is_a_limit
 from nodetide.head.slurm.memory import Binding, Held, Keeper
 from nodetide.head.slurm.no_requeue import NoRequeue, would_be_lost
 from nodetide.head.slurm.nodes import BACK_IN_SERVICE, SlurmNode
@@ -164,12 +163,9 @@ class Slurm:
         stops = [stop for stop in stops if stop.job.id not in unprotected]
         cold = self._where(lambda node: not node.is_up) - self._addresses.given
         self._addresses.park(_nodes_of(stop.job for stop in stops) & cold)
-        for job, cause, _ in stops:
-            self._requeues.announce(job, Loss(cause), self._looked_at)
-        for whole, is_batch in {job.leader or job.id: job.is_batch for job, _, _ in stops}.items():
-            attempt(self._commands.requeue if is_batch else self._over_budget.cancel, whole)
-        for job, _, start_time in (stop for stop in stops if stop.job.is_batch):
-            attempt(partial(self._over_budget.defer, start_time=start_time), job.id)
+        for stop in stops:
+            self._requeues.announce(stop.job, Loss(stop.cause), self._looked_at)
+        self._over_budget.take_back(stops, self._commands.requeue)
         withheld = self._over_budget.without_a_vm & self._where(lambda node: node.phase == "starting")
         if withheld := withheld - self._forced - (_nodes_of(self._jobs()) if withheld else set()):
             self._take_out(dict.fromkeys(withheld, Loss("No job is left that needs this node.", may_restart=True)))

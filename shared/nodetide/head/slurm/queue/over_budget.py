@@ -5,13 +5,16 @@ A job is taken back only while it cannot start: it waits in our prolog, or one o
 
 import logging
 import time
+from collections import defaultdict
 from collections.abc import Callable, Collection, Iterable
 from datetime import UTC, datetime
+from functools import partial
 from typing import NamedTuple
 
 from nodetide.head.jobs.reporter import Reporter
 from nodetide.head.jobs.start_times import start_time_for
 from nodetide.head.slurm.commands import Job
+from nodetide.head.slurm.jobs import attempt
 from nodetide.head.slurm.queue.commands import QueueCommands
 from nodetide.model.api.jobs import ExhaustedBudget
 from nodetide.model.errors import OperationFailed
@@ -94,11 +97,20 @@ class OverBudget:
             self._wake()
         return stops
 
-    def defer(self, job: str, start_time: int) -> None:
-        self._commands.update_jobs([job], start_time)
+    def take_back(self, stops: Iterable[Stop], requeue: Callable[[str], None]) -> None:
+        """A heterogeneous job is requeued whole. Each gets its start time at once, or 22.05 would place it again."""
+        wholes = defaultdict[str, list[Stop]](list)
+        for stop in stops:
+            wholes[stop.job.leader or stop.job.id].append(stop)
+        for whole, parts in wholes.items():
+            if not parts[0].job.is_batch:
+                attempt(self._commands.cancel, whole)
+            elif attempt(requeue, whole):
+                for job, _, start_time in parts:
+                    attempt(partial(self._defer, start_time=start_time), job.id)
 
-    def cancel(self, job: str) -> None:
-        self._commands.cancel(job)
+    def _defer(self, job: str, start_time: int) -> None:
+        self._commands.update_jobs([job], start_time)
 
     def _starting_jobs(self) -> dict[str, tuple[set[str], ExhaustedBudget | None]]:
         now = datetime.now(UTC)
