@@ -34,6 +34,7 @@ LONGEST = [
         "test_head_install",
         "test_releases",
         "test_limits",
+        "test_money",
         "test_promises",
     ),
     *("test_agent", "test_bulk", "test_races"),

@@ -57,7 +57,7 @@ def test_status_puts_problems_first_and_outside_text_stays_text_there_and_in_csv
     piped = stack.run("status", "a").stdout
     lines = [" ".join(line.split()) for line in piped.splitlines()]
     assert lines[:2] == ["a: 1 problem", r"""ReportedUnhealthy: a-cpu-3: =cmd|'x'!A1 [red]\x1b[2J,"b"""]
-    assert {"2 busy a-cpu-[1-2]", "1 draining a-cpu-3", "Cost per hour: 0.75."} <= set(lines)
+    assert {"2 busy a-cpu-[1-2]", "1 draining a-cpu-3", "Cost per hour: 0.75 USD."} <= set(lines)
     assert len(stack.run("nodes", "a").stdout.splitlines()) == 4
     assert "\x1b" not in piped + on_a_terminal(stack, "status", "a", NO_COLOR="1")
     assert "\x1b[31m" in on_a_terminal(stack, "status", "a")

@@ -111,7 +111,7 @@ def test_after_a_lost_reply_asking_again_tells_what_became_of_the_first_try(stac
     }""")
     add_nodes(page)
     expect(page.get_by_role("dialog").get_by_role("alert")).to_contain_text("may have been done")
-    expect(page.get_by_label("Count")).not_to_be_editable()
+    expect(page.get_by_label("Count", exact=True)).not_to_be_editable()
     page.get_by_role("button", name="Ask again").click()
     expect(page.get_by_role("status")).to_contain_text("Request page-")
     assert len(requests_of(stack)) == before + 1
