@@ -96,7 +96,7 @@ def cause_of_wait(text: str, is_deferred: bool, said: str, pools: Sequence[PoolS
 def booting(nodes: str, pools: Sequence[str], usual_seconds: int | None) -> Reason:
     """`nodes` is a host list. Without one, the words suit any such job."""
     if not pools:
-        message = "The job has its nodes, and Slurm is about to start it."
+        message = "The job has its nodes, and Slurm starts it as soon as they are ready."
         return Reason(code="Configuring", kind="transient", message=message, advice=_GOES_ON)
     which = f"{shortened(nodes, 200)} {'are' if re.search(r'[,[]', nodes) else 'is'}" if nodes else "The nodes are"
     where = f"pool{'s' * (len(pools) > 1)} {', '.join(pools)}"

@@ -5,7 +5,7 @@ from collections.abc import Mapping, Sequence
 from datetime import datetime
 from functools import cache
 
-from nodetide.core.jobs.waiting import PoolNote, PoolState, booting, cause_of_wait
+from nodetide.core.jobs.waiting import NO_NODE_STARTS, PoolNote, PoolState, booting, cause_of_wait
 from nodetide.head.slurm.queue.commands import Nodes, QueuedJob, number_in
 from nodetide.model.hostlist import expand, fold
 from nodetide.model.reasons import BUDGET_EXHAUSTED_CODE, Reason
@@ -42,6 +42,9 @@ class Causes:
     def of(self, job: QueuedJob) -> Reason | None:
         """A job's user can write its comment too, so that counts only where we may have written it."""
         code, _, message = job.our_comment.partition(": ")
+        if job.is_waiting and not self._members and message.startswith(NO_NODE_STARTS):
+            # PrivateData=nodes hides the pools' notes from a user.
+            return self._cause(job.reason, True, job.our_comment, job.partitions)
         if job.is_waiting:
             return self.of_waiting(job, job.our_comment * (job.restarts != "0" or code == BUDGET_EXHAUSTED_CODE))
         if job.state == "CANCELLED" and job.batch_flag == "0" and code == BUDGET_EXHAUSTED_CODE:
