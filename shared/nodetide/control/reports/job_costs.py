@@ -51,10 +51,9 @@ def _line(cluster: str, currency: str, use: Use, payer: Payer, bill: Bill) -> Co
     for ((_, size, priority), _), each in bill.sums.items():
         by_size[size, priority].include(each)
     parts = ((phase, *part) for (_, phase), each in bill.sums.items() for part in each.parts)
-    lost = bill.evicted
-    evicted = Evicted(
-        runs=round(bill.evicted_runs), node_hours=round(lost.hours, 6), cost=amount_of(lost.parts, currency)
-    )
+    lost, evicted = bill.evicted, None
+    if runs := round(bill.evicted_runs):
+        evicted = Evicted(runs=runs, node_hours=round(lost.hours, 6), cost=amount_of(lost.parts, currency))
     return CostLine(
         cluster=cluster,
         pool=None,
@@ -65,7 +64,7 @@ def _line(cluster: str, currency: str, use: Use, payer: Payer, bill: Bill) -> Co
         account=payer[2],
         use=use,
         sizes=list(_size_costs(by_size.items(), currency)),
-        evicted=evicted if evicted.runs else None,
+        evicted=evicted,
         **dict(spending_of(parts, currency)),
     )
 

@@ -3,7 +3,7 @@
 import math
 from collections import defaultdict
 from collections.abc import Iterable, Iterator, Sequence
-from itertools import zip_longest
+from itertools import pairwise
 from typing import NamedTuple
 
 from nodetide.model.api.jobs import JobTime, JobUsage, NodeTime
@@ -38,13 +38,11 @@ class Machines:
                 # The scheduler rounds a job's start down.
                 own[entry.node].append(_InService(int(entry.ready_at.timestamp()), end, kind, was_evicted))
         # A node's next VM can be ready while its last is still being deleted.
-        self._by_node = {
-            node: [
-                each._replace(end=min(each.end, later.start)) if later else each
-                for each, later in zip_longest(sorted(some), sorted(some)[1:])
-            ]
-            for node, some in own.items()
-        }
+        self._by_node = dict[str, list[_InService]]()
+        for node, some in own.items():
+            some.sort()
+            earlier = (each._replace(end=min(each.end, later.start)) for each, later in pairwise(some))
+            self._by_node[node] = [*earlier, some[-1]]
 
     def seconds_in(self, time: NodeTime, since: int = 0) -> Iterator[tuple[Kind, float]]:
         start = max(time.start, since)

@@ -161,12 +161,13 @@ class Slurm:
         unprotected = self._no_requeue.allow_requeue([stop.job for stop in stops], in_prolog)
         stopped = {stop.job.number for stop in stops}
         stops = [stop for stop in stops if stop.job.id not in unprotected]
-        cold = self._where(lambda node: not node.is_up) - self._addresses.given
-        self._addresses.park(_nodes_of(stop.job for stop in stops) & cold)
+        theirs = (_nodes_of(stop.job for stop in stops) & self._nodes.keys()) - self._addresses.given
+        self._addresses.park(name for name in theirs if not self._nodes[name].is_up)
         for stop in stops:
             self._requeues.announce(stop.job, Loss(stop.cause), self._looked_at)
         self._over_budget.take_back(stops, self._commands.requeue)
-        withheld = self._over_budget.without_a_vm & self._where(lambda node: node.phase == "starting")
+        known = self._over_budget.without_a_vm & self._nodes.keys()
+        withheld = {name for name in known if self._nodes[name].phase == "starting"}
         if withheld := withheld - self._forced - (_nodes_of(self._jobs()) if withheld else set()):
             self._take_out(dict.fromkeys(withheld, Loss("No job is left that needs this node.", may_restart=True)))
         return stopped
